@@ -1,0 +1,5 @@
+add_subdirectory(base)
+add_subdirectory(checkpoint)
+add_subdirectory(graph)
+add_subdirectory(backend)
+add_subdirectory(text)

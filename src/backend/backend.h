@@ -1,0 +1,93 @@
+// The seam between the engine and the devices.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "graph/graph.h"
+
+namespace scoria {
+
+struct DeviceDescription {
+  std::string id;            // as --device takes it: "cpu", "vulkan:0"
+  std::string name;          // the maker's
+  std::string kernels;       // the instruction set or tier in use
+  int64_t memory_bytes = 0;  // free for a model now
+  // `--device auto` takes the highest rank that fits, and never a negative one.
+  int rank = 0;
+};
+
+struct BackendOptions {
+  int threads = 0;  // 0 is one for each usable core
+  // For tests: fill scratch memory and new pages with NaN, so that reading what nothing wrote shows.
+  bool poison_memory = false;
+};
+
+struct MemoryEstimate {
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int64_t page_bytes = 0;  // of one page
+};
+
+struct KernelTime {
+  std::string name;
+  Role role;  // generated if all rows of the step were, or on a device that runs roles apart, of its pass
+  int64_t calls = 0;
+  double seconds = 0;
+  int64_t bytes = 0;  // of weights and KV that those calls had to read
+};
+
+// A graph compiled for one device, with its weights and KV pages. One thread at a time may use it.
+// A row's logits depend on its sequence's tokens and their roles, and on nothing else: not on the other
+// rows, on how the sequence was cut into segments, on its pages or on the number of threads.
+class Program {
+ public:
+  static constexpr int kStepsInFlight = 2;
+
+  virtual ~Program() = default;
+
+  // Queues a step, of which at most kStepsInFlight may be waiting. Keeps no reference to it. Allocates
+  // nothing, except for pages and kept logits beyond any used so far.
+  virtual void submit(Step step) = 0;
+
+  // Waits for the oldest step. Its outputs, in the order of its rows, last until the next submit or wait.
+  virtual std::span<const Output> wait() = 0;
+
+  // Zeroes pages, after the steps already submitted and before later ones.
+  virtual void wipe_pages(std::span<const int32_t> pages) = 0;
+
+  // All that the device has allocated; on the CPU, the process's peak resident memory.
+  virtual int64_t peak_memory_bytes() const = 0;
+
+  // While profiling, steps run slower and their kernels are timed. Call these with no step in flight.
+  virtual void start_profile() = 0;
+  virtual std::vector<KernelTime> finish_profile() = 0;
+};
+
+// An open device. It must outlive its programs.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual DeviceDescription description() const = 0;
+
+  // Rows in a step beyond which prompts run no faster.
+  virtual int preferred_rows() const = 0;
+
+  // Whether a row has the same bits in either role.
+  virtual bool roles_agree() const = 0;
+
+  // Both take the graph as its model built it. `estimate` reads no weights. `compile` throws `unsupported`
+  // for an operation that the back end lacks, and `out_of_memory`.
+  virtual MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const = 0;
+  virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) = 0;
+
+  // Bytes a second at which the device reads its memory. Takes a fraction of a second and up to 1 GiB.
+  virtual double measure_bandwidth() = 0;
+};
+
+}  // namespace scoria

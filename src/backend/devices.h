@@ -1,0 +1,18 @@
+// The one place that knows every back end.
+#pragma once
+
+#include <memory>
+#include <string_view>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace scoria {
+
+// The devices of this machine, highest rank first. A missing driver is no error.
+std::vector<DeviceDescription> available_devices();
+
+// Opens "cpu", "vulkan", "vulkan:N" or "reference".
+std::unique_ptr<Backend> open_backend(std::string_view id, const BackendOptions& options);
+
+}  // namespace scoria

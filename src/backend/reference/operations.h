@@ -1,0 +1,30 @@
+// The definition of each operation on one row, written to be obviously right. Sums are in double precision.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace scoria::reference {
+
+using Row = std::vector<float>;
+
+Row embed(const Matrix& table, int32_t token);
+Row rms_norm(const Row& input, const graph::Norm& norm);
+Row rope(const Row& input, const graph::Rotation& rotation, int head_size, int position);
+Row gated_activation(const Row& gate, const Row& input, graph::Activation activation);
+Row add(const Row& left, const Row& right);
+
+// All rows at once, so that the matrix is read once.
+std::vector<Row> linear(const std::vector<Row>& inputs, const Matrix& weight, const std::vector<float>* bias);
+
+struct KvEntry {
+  Row key;
+  Row value;
+};
+
+Row attention(const Row& query, std::span<const KvEntry* const> visible, const graph::KvState& state,
+              float scale);
+
+}  // namespace scoria::reference

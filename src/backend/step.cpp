@@ -1,0 +1,53 @@
+#include "backend/step.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace scoria {
+namespace {
+
+bool all_below(std::span<const int32_t> numbers, int64_t limit) {
+  return std::ranges::all_of(numbers, [&](int32_t number) { return number >= 0 && number < limit; });
+}
+
+}  // namespace
+
+StepChecker::StepChecker(const graph::Graph& graph, const Capacity& capacity)
+    : capacity_(capacity),
+      embedding_rows_(std::numeric_limits<int32_t>::max()),
+      vocabulary_(graph[graph.logits].width) {
+  for (const graph::Operation& operation : graph.operations) {
+    if (const auto* embed = std::get_if<graph::Embed>(&operation)) {
+      embedding_rows_ = std::min(embedding_rows_, embed->table->rows);
+    }
+  }
+}
+
+void StepChecker::check(Step step) const {
+  int64_t rows = 0;
+  int64_t outputs = 0;
+  for (const Segment& segment : step) {
+    const auto count = static_cast<int>(segment.tokens.size());
+    invariant(segment.slot >= 0 && segment.slot < capacity_.sequences, "the slot exists");
+    invariant(count > 0 && segment.outputs >= 0 && segment.outputs <= count, "outputs are among the rows");
+    invariant(segment.start >= 0 && segment.start + count <= capacity_.context, "positions fit the context");
+    invariant(segment.pages.size() >= ceil_div(segment.start + count, kPageTokens), "pages cover the rows");
+    invariant(all_below(segment.pages, capacity_.pages), "pages exist");
+    invariant(all_below(segment.tokens.subspan(segment.tokens[0] == kLastSampled ? 1 : 0), embedding_rows_),
+              "tokens are in the vocabulary");
+    int32_t previous = -1;
+    for (const LogitEdit& edit : segment.sampling.edits) {
+      invariant(edit.token > previous && edit.token < vocabulary_, "edits name distinct tokens in order");
+      previous = edit.token;
+    }
+    rows += count;
+    outputs += segment.outputs;
+  }
+  invariant(!step.empty() && step.size() <= capacity_.sequences, "the step has sequences, within capacity");
+  invariant(rows <= capacity_.rows && outputs <= capacity_.outputs, "the step fits the capacity");
+}
+
+}  // namespace scoria

@@ -1,0 +1,70 @@
+// One step of a model: a flat, ragged batch of rows from any number of sequences.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "backend/sampling.h"
+#include "graph/graph.h"
+
+namespace scoria {
+
+// Tokens in a KV page. A page holds them for every layer.
+inline constexpr int kPageTokens = 32;
+
+// As a segment's first token: the token last sampled for its slot, which the host may not have read yet.
+// After a row that was not finite, it is token 0.
+inline constexpr int32_t kLastSampled = -1;
+
+// The role, never the number of rows, chooses a row's arithmetic. A back end may round the two differently.
+enum class Role : uint8_t { prompt, generated };
+
+// Consecutive tokens of one sequence. The step writes their keys and values into the sequence's pages; the
+// caller commits as many as it likes by starting the sequence's next segment after them.
+struct Segment {
+  int slot;  // names the sequence among those running; below Capacity::sequences
+  Role role;
+  int start;  // position of the first token
+  std::span<const int32_t> tokens;
+  std::span<const int32_t> pages;  // page i holds positions from i * kPageTokens; covers the last token
+
+  int outputs = 0;           // the last `outputs` rows get logits and a sampled token
+  bool keep_logits = false;  // return those logits too, as they were before any edit
+  Sampling sampling;
+};
+
+// Segments have distinct slots, and none reads a page that another writes.
+using Step = std::span<const Segment>;
+
+// The limits that a program is compiled for.
+struct Capacity {
+  int rows = 1;       // in one step
+  int sequences = 1;  // slots
+  int outputs = 1;    // in one step
+  int context = 1;    // tokens of one sequence
+  int pages = 1;      // memory for a page is taken when it is first used
+};
+
+// The token of a row whose logits held a NaN or an infinity.
+inline constexpr int32_t kNotFinite = -1;
+
+struct Output {
+  int32_t token;
+  std::span<const float> logits;  // empty unless kept
+};
+
+// Guards kernels, which have no bounds checks of their own, against a caller that breaks the rules above.
+class StepChecker {
+ public:
+  StepChecker(const graph::Graph& graph, const Capacity& capacity);
+
+  // Aborts on a bad step.
+  void check(Step step) const;
+
+ private:
+  Capacity capacity_;
+  int64_t embedding_rows_;
+  int vocabulary_;
+};
+
+}  // namespace scoria

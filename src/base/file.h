@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace scoria {
+
+// A regular file open for reading. Weights are read, not mapped: mapped pages would count towards resident
+// memory beside their repacked copy, and a file that shrinks would be a signal instead of an error.
+class InputFile {
+ public:
+  explicit InputFile(std::filesystem::path path);
+  ~InputFile();
+  InputFile(const InputFile&) = delete;
+  InputFile& operator=(const InputFile&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+  int64_t size() const { return size_; }
+
+  // Fills all of `out` or throws. Safe to call from several threads.
+  void read(int64_t offset, std::span<std::byte> out) const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+  int64_t size_ = 0;
+};
+
+// The whole of a file; an error if it is longer than `max_bytes`.
+std::string read_file(const std::filesystem::path& path, int64_t max_bytes);
+
+// Replaces `path`, creating its folder, so that readers see the old content or the new and never a part.
+void write_file_atomically(const std::filesystem::path& path, std::string_view content);
+
+}  // namespace scoria

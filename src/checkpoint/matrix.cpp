@@ -1,0 +1,120 @@
+#include "checkpoint/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/floats.h"
+
+namespace scoria {
+namespace {
+
+// Eight codes fill exactly `Bits` bytes.
+template <int Bits>
+void unpack_stream(const std::byte* stream, std::span<uint8_t> out) {
+  for (size_t first = 0; first < out.size(); first += 8, stream += Bits) {
+    uint64_t word = 0;
+    std::memcpy(&word, stream, Bits);
+#pragma GCC unroll 8
+    for (int i = 0; i < 8; ++i) out[first + i] = (word >> (i * Bits)) & ((1U << Bits) - 1);
+  }
+}
+
+class StackedMatrix final : public Matrix {
+ public:
+  StackedMatrix(std::string joined_name, int64_t total_rows, std::vector<MatrixPtr> parts)
+      : Matrix(std::move(joined_name), total_rows, parts[0]->columns, parts[0]->format),
+        parts_(std::move(parts)) {}
+
+  void read(int64_t first, int64_t count, RowBuffers out) const override {
+    int64_t part_start = 0;
+    for (const MatrixPtr& part : parts_) {
+      const int64_t begin = std::max(first, part_start);
+      const int64_t end = std::min(first + count, part_start + part->rows);
+      if (begin < end) {
+        const int64_t done = begin - first;
+        part->read(begin - part_start, end - begin,
+                   {.values = out.values + done * format.value_bytes(columns),
+                    .scales = out.scales + done * format.scale_bytes(columns),
+                    .biases = out.biases + done * format.bias_bytes(columns)});
+      }
+      part_start += part->rows;
+    }
+  }
+
+ private:
+  std::vector<MatrixPtr> parts_;
+};
+
+}  // namespace
+
+float load_float(FloatType type, const std::byte* array, int64_t index) {
+  if (type == FloatType::f32) {
+    float value = 0;
+    std::memcpy(&value, array + 4 * index, 4);
+    return value;
+  }
+  uint16_t bits = 0;
+  std::memcpy(&bits, array + 2 * index, 2);
+  return type == FloatType::f16 ? f16_to_float(bits) : bf16_to_float(bits);
+}
+
+void MatrixRows::read(const Matrix& matrix, int64_t first, int64_t count) {
+  format_ = matrix.format;
+  columns_ = matrix.columns;
+  values_.resize(count * format_.value_bytes(columns_));
+  scales_.resize(count * format_.scale_bytes(columns_));
+  biases_.resize(count * format_.bias_bytes(columns_));
+  matrix.read(first, count, {.values = values_.data(), .scales = scales_.data(), .biases = biases_.data()});
+}
+
+void MatrixRows::unpack_codes(int64_t row, std::span<uint8_t> out) const {
+  switch (format_.bits) {
+    case 2: return unpack_stream<2>(values(row), out);
+    case 3: return unpack_stream<3>(values(row), out);
+    case 4: return unpack_stream<4>(values(row), out);
+    case 5: return unpack_stream<5>(values(row), out);
+    case 6: return unpack_stream<6>(values(row), out);
+    default: std::memcpy(out.data(), values(row), out.size());
+  }
+}
+
+float MatrixRows::scale(int64_t row, int64_t group) const {
+  if (format_.encoding == Encoding::affine) return load_float(format_.float_type, scales(row), group);
+  const auto code = static_cast<uint8_t>(scales(row)[group]);
+  return format_.encoding == Encoding::nvfp4 ? e4m3_to_float(code) : e8m0_to_float(code);
+}
+
+float MatrixRows::bias(int64_t row, int64_t group) const {
+  return format_.encoding == Encoding::affine ? load_float(format_.float_type, biases(row), group) : 0;
+}
+
+void MatrixRows::dequantize(int64_t row, std::span<float> out) const {
+  if (format_.encoding == Encoding::plain) {
+    for (int64_t c = 0; c < columns_; ++c) out[c] = load_float(format_.float_type, values(row), c);
+    return;
+  }
+  std::vector<uint8_t> codes(columns_);
+  unpack_codes(row, codes);
+  for (int64_t group = 0; group < columns_ / format_.group_size; ++group) {
+    const float group_scale = scale(row, group);
+    const float group_bias = bias(row, group);
+    for (int64_t c = group * format_.group_size; c < (group + 1) * format_.group_size; ++c) {
+      const float value = format_.encoding == Encoding::affine  ? static_cast<float>(codes[c])
+                          : format_.encoding == Encoding::mxfp8 ? e4m3_to_float(codes[c])
+                                                                : e2m1_to_float(codes[c]);
+      out[c] = group_scale * value + group_bias;
+    }
+  }
+}
+
+MatrixPtr stack_rows(std::vector<MatrixPtr> parts) {
+  std::string name;
+  int64_t rows = 0;
+  for (const MatrixPtr& part : parts) {
+    name += (name.empty() ? "" : "+") + part->name;
+    rows += part->rows;
+  }
+  return std::make_shared<StackedMatrix>(std::move(name), rows, std::move(parts));
+}
+
+}  // namespace scoria

@@ -1,0 +1,3 @@
+scoria_library(graph
+  SOURCES builder.cpp fusion.cpp graph.cpp memory_plan.cpp
+  PUBLIC scoria_checkpoint)

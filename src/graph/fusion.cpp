@@ -1,0 +1,187 @@
+#include "graph/fusion.h"
+
+#include <algorithm>
+
+namespace scoria::graph {
+namespace {
+
+// A graph being rewritten, with an index of who writes and reads each value.
+class Rewrite {
+ public:
+  explicit Rewrite(Graph& rewritten)
+      : graph(rewritten),
+        writer_(graph.values.size()),
+        readers_(graph.values.size()),
+        removed_(graph.values.size()) {
+    for (Operation& operation : graph.operations) {
+      writer_[index(output_of(operation))] = &operation;
+      for (const Value input : inputs_of(operation)) readers_[index(input)].push_back(&operation);
+    }
+    readers_[index(graph.logits)].push_back(nullptr);  // the sampler
+  }
+
+  const std::vector<Operation*>& readers(Value value) const { return readers_[index(value)]; }
+
+  // The Op that writes `value`, if nothing but one operation reads it.
+  template <typename Op>
+  Op* private_writer(Value value) const {
+    return readers(value).size() == 1 ? std::get_if<Op>(writer_[index(value)]) : nullptr;
+  }
+
+  void remove_writer(Value value) { removed_[index(value)] = true; }
+
+  void finish() {
+    std::erase_if(graph.operations, [&](const Operation& operation) {
+      const size_t output = index(output_of(operation));
+      return output < removed_.size() && removed_[output];
+    });
+  }
+
+  Graph& graph;
+
+ private:
+  static size_t index(Value value) { return static_cast<size_t>(value); }
+
+  std::vector<Operation*> writer_;
+  std::vector<std::vector<Operation*>> readers_;
+  std::vector<bool> removed_;
+};
+
+bool is_bare(const Linear* op) {
+  return op != nullptr && !op->gate && !op->residual;
+}
+
+void fold_rotation(Rewrite& rewrite, Operation& operation) {
+  auto* attention = std::get_if<Attention>(&operation);
+  if (attention == nullptr) return;
+  const Rope* query = rewrite.private_writer<Rope>(attention->query);
+  const Rope* key = rewrite.private_writer<Rope>(attention->key);
+  const int head_size = rewrite.graph.states[attention->state].head_size;
+  if (query == nullptr || key == nullptr || query->head_size != head_size || key->head_size != head_size ||
+      *query->rotation.frequencies != *key->rotation.frequencies) {
+    return;
+  }
+  attention->rotation = query->rotation;
+  attention->query = query->input;
+  attention->key = key->input;
+  rewrite.remove_writer(query->output);
+  rewrite.remove_writer(key->output);
+}
+
+void fold_head_norms(Rewrite& rewrite, Operation& operation) {
+  auto* attention = std::get_if<Attention>(&operation);
+  if (attention == nullptr) return;
+  const auto fold = [&](Value& operand, std::optional<Norm>& slot) {
+    const RmsNorm* norm = rewrite.private_writer<RmsNorm>(operand);
+    if (norm == nullptr || norm->norm.weight->size() != rewrite.graph.states[attention->state].head_size)
+      return;
+    slot = norm->norm;
+    operand = norm->input;
+    rewrite.remove_writer(norm->output);
+  };
+  fold(attention->query, attention->query_norm);
+  fold(attention->key, attention->key_norm);
+}
+
+void fold_gate(Rewrite& rewrite, Operation& operation) {
+  const auto* gated = std::get_if<GatedActivation>(&operation);
+  if (gated == nullptr) return;
+  const Linear* gate = rewrite.private_writer<Linear>(gated->gate);
+  const Linear* up = rewrite.private_writer<Linear>(gated->input);
+  if (!is_bare(gate) || !is_bare(up) || gate->bias || gate->input != up->input ||
+      gate->weight->format != up->weight->format) {
+    return;
+  }
+  Linear fused = *up;
+  fused.gate = {.weight = gate->weight, .activation = gated->activation};
+  fused.output = gated->output;
+  rewrite.remove_writer(gate->output);
+  rewrite.remove_writer(up->output);
+  operation = std::move(fused);
+}
+
+void fold_residual(Rewrite& rewrite, Operation& operation) {
+  const auto* add = std::get_if<Add>(&operation);
+  if (add == nullptr) return;
+  for (const auto& [product, residual] :
+       {std::pair(add->right, add->left), std::pair(add->left, add->right)}) {
+    const Linear* linear = rewrite.private_writer<Linear>(product);
+    if (linear == nullptr || linear->residual) continue;
+    Linear fused = *linear;
+    fused.residual = residual;
+    fused.output = add->output;
+    rewrite.remove_writer(product);
+    operation = std::move(fused);
+    return;
+  }
+}
+
+// Joins the bare products that read this one's input, in its format, into one taller product.
+void join_siblings(Rewrite& rewrite, Operation& operation) {
+  auto* first = std::get_if<Linear>(&operation);
+  const auto is_joinable = [&](const Linear* op) {
+    return is_bare(op) && op->weight->format == first->weight->format && !rewrite.graph[op->output].parent &&
+           op->weight->rows % kColumnAlignment == 0;
+  };
+  if (!is_joinable(first)) return;
+  std::vector<const Linear*> siblings;
+  for (const Operation* reader : rewrite.readers(first->input)) {
+    if (const auto* op = std::get_if<Linear>(reader); is_joinable(op)) siblings.push_back(op);
+  }
+  if (siblings.size() < 2) return;
+
+  std::vector<ValueInfo>& values = rewrite.graph.values;
+  const auto joined = static_cast<Value>(values.size());
+  std::vector<MatrixPtr> parts;
+  std::vector<float> bias;
+  int width = 0;
+  for (const Linear* sibling : siblings) {
+    ValueInfo& slice = values[static_cast<size_t>(sibling->output)];
+    slice.parent = joined;
+    slice.column = width;
+    width += slice.width;
+    parts.push_back(sibling->weight);
+    if (sibling->bias) {
+      bias.resize(slice.column);
+      bias.insert(bias.end(), sibling->bias->begin(), sibling->bias->end());
+    }
+    rewrite.remove_writer(sibling->output);
+  }
+  values.push_back({.width = width, .rows = rewrite.graph[first->output].rows});
+  first->weight = stack_rows(std::move(parts));
+  first->output = joined;
+  if (!bias.empty()) {
+    bias.resize(width);
+    first->bias = std::make_shared<const std::vector<float>>(std::move(bias));
+  }
+}
+
+void fold_input_norm(Rewrite& rewrite, Operation& operation) {
+  const auto* norm = std::get_if<RmsNorm>(&operation);
+  if (norm == nullptr || norm->norm.weight->size() != rewrite.graph[norm->input].width) return;
+  const auto only_multiplies = [&](const Operation* reader) {
+    const auto* linear = std::get_if<Linear>(reader);
+    return linear != nullptr && !linear->input_norm && linear->residual != norm->output;
+  };
+  if (!std::ranges::all_of(rewrite.readers(norm->output), only_multiplies)) return;
+  for (Operation* reader : rewrite.readers(norm->output)) {
+    auto& linear = std::get<Linear>(*reader);
+    linear.input = norm->input;
+    linear.input_norm = norm->norm;
+  }
+  rewrite.remove_writer(norm->output);
+}
+
+}  // namespace
+
+Graph fuse(Graph graph) {
+  for (const auto rule :
+       {fold_rotation, fold_head_norms, fold_gate, fold_residual, join_siblings, fold_input_norm}) {
+    Rewrite rewrite(graph);
+    for (Operation& operation : graph.operations) rule(rewrite, operation);
+    rewrite.finish();
+  }
+  return graph;
+}
+
+}  // namespace scoria::graph

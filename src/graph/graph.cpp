@@ -1,0 +1,73 @@
+#include "graph/graph.h"
+
+#include <unordered_set>
+
+namespace scoria::graph {
+namespace {
+
+struct Describe {
+  struct Description {
+    std::string_view name;
+    std::vector<Value> inputs;
+    std::vector<MatrixPtr> matrices;
+  };
+
+  Description operator()(const Embed& op) const { return {"embed", {}, {op.table}}; }
+  Description operator()(const RmsNorm& op) const { return {"rms_norm", {op.input}}; }
+  Description operator()(const Rope& op) const { return {"rope", {op.input}}; }
+  Description operator()(const Attention& op) const { return {"attention", {op.query, op.key, op.value}}; }
+  Description operator()(const GatedActivation& op) const {
+    return {"gated_activation", {op.gate, op.input}};
+  }
+  Description operator()(const Add& op) const { return {"add", {op.left, op.right}}; }
+  Description operator()(const SelectOutputs& op) const { return {"select_outputs", {op.input}}; }
+  Description operator()(const Linear& op) const {
+    Description description{"linear", {op.input}, {op.weight}};
+    if (op.residual) description.inputs.push_back(*op.residual);
+    if (op.gate) description.matrices.push_back(op.gate->weight);
+    return description;
+  }
+};
+
+}  // namespace
+
+std::string_view name_of(const Operation& operation) {
+  return std::visit(Describe{}, operation).name;
+}
+
+std::vector<Value> inputs_of(const Operation& operation) {
+  return std::visit(Describe{}, operation).inputs;
+}
+
+Value output_of(const Operation& operation) {
+  return std::visit([](const auto& op) { return op.output; }, operation);
+}
+
+std::vector<MatrixPtr> matrices_of(const Graph& graph) {
+  std::vector<MatrixPtr> matrices;
+  std::unordered_set<const Matrix*> seen;
+  for (const Operation& operation : graph.operations) {
+    for (const MatrixPtr& matrix : std::visit(Describe{}, operation).matrices) {
+      if (seen.insert(matrix.get()).second) matrices.push_back(matrix);
+    }
+  }
+  return matrices;
+}
+
+int64_t weight_bytes_per_token(const Graph& graph) {
+  int64_t bytes = 0;
+  for (const Operation& operation : graph.operations) {
+    if (const auto* linear = std::get_if<Linear>(&operation)) {
+      bytes += linear->weight->stored_bytes() * (linear->gate ? 2 : 1);
+    }
+  }
+  return bytes;
+}
+
+int64_t kv_values_per_token(const Graph& graph) {
+  int64_t count = 0;
+  for (const KvState& state : graph.states) count += int64_t{2} * state.heads * state.head_size;
+  return count;
+}
+
+}  // namespace scoria::graph

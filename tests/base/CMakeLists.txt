@@ -1,0 +1,1 @@
+scoria_test(base SOURCES base_test.cpp LIBRARIES scoria_base)

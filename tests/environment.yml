@@ -1,0 +1,17 @@
+# The independent references that tests compare against, and the Python linters.
+name: scoria-oracles
+channels:
+  - conda-forge
+dependencies:
+  - python=3.13
+  - pytorch-cpu=2.14.1
+  - pip
+  - pip:
+      - transformers==5.17.0
+      - tokenizers==0.23.2
+      - jinja2==3.1.6
+      - mlx[cpu]==0.32.5
+      - mlx-lm==0.32.2
+      - pytest==9.2.0
+      - ruff==0.17.8
+      - mypy==2.5.0
