@@ -1,0 +1,50 @@
+// From a checkpoint to a graph.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/quantization.h"
+#include "graph/graph.h"
+
+namespace scoria {
+
+struct LoadOptions {
+  // Quantizes float matrices as they are read. A wrong mode, width or group size is an invalid_argument
+  // error, and so is a checkpoint that is quantized already.
+  std::optional<Quantization> quantization;
+  // Seeded weights in the shapes of the config, in place of the checkpoint's.
+  bool random_weights = false;
+  uint64_t seed = 0;
+};
+
+// What the checkpoint recommends, within the ranges that the sampler takes. One that asks for greedy
+// decoding has a temperature of 0.
+struct SamplingDefaults {
+  std::optional<float> temperature;
+  std::optional<int> top_k;
+  std::optional<float> top_p;
+  std::optional<float> min_p;
+  std::optional<float> repetition_penalty;
+};
+
+struct Model {
+  std::string family;  // the config's model_type
+  graph::Graph graph;
+  int vocabulary_size = 0;  // logits in a row, which may be more than the tokenizer's tokens
+  int context_length = 0;
+  int64_t parameter_count = 0;
+  // Of config.json and generation_config.json: sorted, distinct and within the vocabulary. The tokenizer may
+  // name one more.
+  std::vector<int32_t> end_tokens;
+  SamplingDefaults sampling;
+};
+
+// `path` is a checkpoint's folder, or with random weights also a bare config file. Reads headers and small
+// vectors only: the graph's matrices keep the files open and are read when a back end compiles it.
+Model load_model(const std::filesystem::path& path, const LoadOptions& options);
+
+}  // namespace scoria
