@@ -1,0 +1,72 @@
+// What a caller asks of an Engine. Later versions only append fields, so use designated initialisers.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+namespace scoria {
+
+using Token = int32_t;
+
+struct Message {
+  std::string role;     // "system", "user", "assistant", or another that the model's template knows
+  std::string content;  // always plain text, even where it spells one of the model's markers
+};
+
+// Rendered by the checkpoint's chat template, up to the start of the assistant's turn.
+struct ChatPrompt {
+  std::vector<Message> messages;
+  std::string template_variables;  // a JSON object such as {"enable_thinking": false}, or empty
+};
+
+// Continued as it is. Markers in it are read as markers; a model that uses BOS gets exactly one.
+struct TextPrompt {
+  std::string text;
+};
+
+// Nothing is added or removed.
+struct TokenPrompt {
+  std::vector<Token> tokens;
+};
+
+using Prompt = std::variant<ChatPrompt, TextPrompt, TokenPrompt>;
+
+// Applied in this order: penalties, bias, temperature, top-k, top-p, min-p. A setting that is unset takes the
+// checkpoint's default, or else has no effect.
+struct SamplingOptions {
+  std::optional<float> temperature;         // 0 to 100; 0 takes the likeliest token
+  std::optional<int> top_k;                 // 0 keeps all
+  std::optional<float> top_p;               // 0 to 1
+  std::optional<float> min_p;               // 0 to 1, as a share of the likeliest token's probability
+  std::optional<float> repetition_penalty;  // 0.01 to 100, on the tokens of the prompt and the reply
+  std::optional<float> presence_penalty;    // -100 to 100, on the tokens of the reply
+  std::optional<float> frequency_penalty;   // likewise, for each time that a token appears
+  std::map<Token, float> logit_bias;        // -infinity bans a token
+  std::optional<uint64_t> seed;             // unset is fresh randomness
+};
+
+struct Request {
+  Prompt prompt;
+  // Clamped to the room left in the window; unset is all of that room. 0 only reads the prompt.
+  std::optional<int> max_tokens;
+  SamplingOptions sampling;
+
+  // The reply ends before the first of these that it completes. At most 256, of 4,096 bytes each.
+  std::vector<std::string> stop;
+  bool ignore_end_tokens = false;
+
+  // Scores are the model's own, before any sampling setting.
+  bool logprobs = false;      // give each generated token's log-probability
+  int top_logprobs = 0;       // with the likeliest tokens at each scored position, at most 1,024
+  bool score_prompt = false;  // send a scored event for each prompt token after the first
+  bool logits = false;        // attach the whole row of logits to each token's event
+
+  // Requests share cached prompts only within one scope.
+  std::string cache_scope;
+};
+
+}  // namespace scoria

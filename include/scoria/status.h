@@ -1,0 +1,88 @@
+// What an Engine tells about itself. None of it holds text or tokens of a request.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "scoria/request.h"
+
+namespace scoria {
+
+struct DeviceInfo {
+  std::string id;            // as EngineOptions::device takes it
+  std::string name;          // the maker's
+  std::string kernels;       // the instruction set or tier in use
+  int64_t memory_bytes = 0;  // free before the model is loaded
+  bool automatic = false;    // whether "auto" may choose it
+};
+
+struct ModelInfo {
+  std::string family;         // the checkpoint's model_type
+  std::string weight_format;  // of most of the weights: "bf16", "affine4-g64-bf16"
+  int64_t parameters = 0;
+  int layers = 0;
+  int vocabulary = 0;
+  int context_length = 0;              // that the model was made for; MemoryBudget::context is what is served
+  int64_t weight_bytes_per_token = 0;  // read to generate one token
+  std::vector<Token> end_tokens;
+  SamplingOptions sampling_defaults;
+};
+
+struct MemoryBudget {
+  int64_t limit_bytes = 0;  // what the engine may use in all
+  int64_t weight_bytes = 0;
+  int64_t scratch_bytes = 0;
+  int64_t kv_bytes = 0;  // at most: pages are taken as they are needed
+  int64_t kv_bytes_per_token = 0;
+  int64_t needed_bytes = 0;  // weights, scratch and the KV of one sequence that fills the window
+  int context = 0;           // the window: tokens in a prompt and its reply
+  int max_batch = 0;
+
+  bool fits() const { return needed_bytes <= limit_bytes; }
+};
+
+struct EngineInfo {
+  ModelInfo model;
+  DeviceInfo device;
+  MemoryBudget memory;
+};
+
+struct Statistics {
+  // Now.
+  int queued = 0;  // requests that wait for their turn, preempted ones included
+  int running = 0;
+  int batch_size = 0;  // sequences in the latest step
+  int pages = 0;       // of KV, in the budget
+  int pages_in_use = 0;
+  int pages_cached = 0;  // held only for a later request
+
+  // Since the start.
+  int64_t steps = 0;
+  int64_t requests = 0;       // ended, in any way
+  int64_t prompt_tokens = 0;  // of the requests that have started
+  int64_t cached_tokens = 0;  // those among them that came from the cache
+  int64_t generated_tokens = 0;
+  int64_t preemptions = 0;
+  int64_t evictions = 0;  // pages
+};
+
+struct Health {
+  bool healthy = true;  // false for good after a device failure
+  bool step_in_flight = false;
+  double step_seconds = 0;  // how long the device has been on that step
+  double longest_step_seconds = 0;
+};
+
+// One device step, for tracing.
+struct StepRecord {
+  int64_t index = 0;
+  std::chrono::steady_clock::time_point submitted;
+  std::chrono::steady_clock::time_point finished;
+  int sequences = 0;
+  int prompt_rows = 0;
+  int generated_rows = 0;
+};
+
+}  // namespace scoria
