@@ -1,0 +1,16 @@
+# An object library, because the linker would drop tests that nothing refers to from an archive.
+add_library(scoria_conformance OBJECT
+  conformance/allocation_count.cpp
+  conformance/attention_test.cpp
+  conformance/conformance.cpp
+  conformance/invariance_test.cpp
+  conformance/linear_test.cpp
+  conformance/playback.cpp
+  conformance/sampler_test.cpp
+  conformance/seeded_weights.cpp
+  conformance/steps_test.cpp)
+target_include_directories(scoria_conformance PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(scoria_conformance PUBLIC scoria_reference GTest::gtest)
+target_compile_options(scoria_conformance PRIVATE -O0)
+
+scoria_test(reference SOURCES reference_test.cpp LIBRARIES scoria_reference)

@@ -1,0 +1,110 @@
+#include "backend/conformance/playback.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/integers.h"
+#include "base/random.h"
+
+namespace scoria::testing {
+namespace {
+
+int outputs_of(const Piece& piece) {
+  return piece.outputs == Piece::kEveryRow ? piece.count : piece.outputs;
+}
+
+}  // namespace
+
+std::vector<Sequence> make_sequences(const std::vector<int>& lengths, int vocabulary) {
+  std::vector<Sequence> sequences;
+  int32_t next_page = 0;
+  for (const int length : lengths) {
+    Sequence sequence{.slot = static_cast<int>(sequences.size())};
+    for (int i = 0; i < length; ++i) sequence.tokens.push_back(keyed_random(sequence.slot, i) % vocabulary);
+    for (int i = 0; i < ceil_div(length, kPageTokens); ++i) sequence.pages.push_back(next_page++);
+    sequences.push_back(std::move(sequence));
+  }
+  return sequences;
+}
+
+std::vector<Piece> cut(int sequence, Role role, int begin, int end, int size) {
+  std::vector<Piece> pieces;
+  for (int start = begin; start < end; start += size) {
+    pieces.push_back({sequence, role, start, std::min(size, end - start)});
+  }
+  return pieces;
+}
+
+std::vector<Piece> prompt_then_generate(int sequence, int prompt_length, int length, int prompt_size,
+                                        int generated_size) {
+  std::vector<Piece> pieces = cut(sequence, Role::prompt, 0, prompt_length, prompt_size);
+  for (const Piece& piece : cut(sequence, Role::generated, prompt_length, length, generated_size)) {
+    pieces.push_back(piece);
+  }
+  return pieces;
+}
+
+std::vector<std::vector<Piece>> side_by_side(const std::vector<std::vector<Piece>>& lanes) {
+  std::vector<std::vector<Piece>> steps;
+  for (const std::vector<Piece>& lane : lanes) {
+    steps.resize(std::max(steps.size(), lane.size()));
+    for (size_t i = 0; i < lane.size(); ++i) steps[i].push_back(lane[i]);
+  }
+  return steps;
+}
+
+Capacity capacity_for(const Script& script) {
+  Capacity capacity;
+  for (const Sequence& sequence : script.sequences) {
+    capacity.sequences = std::max(capacity.sequences, sequence.slot + 1);
+    capacity.context = std::max<int>(capacity.context, sequence.tokens.size());
+    capacity.pages = std::max(capacity.pages, std::ranges::max(sequence.pages) + 1);
+  }
+  for (const std::vector<Piece>& step : script.steps) {
+    int rows = 0;
+    int outputs = 0;
+    for (const Piece& piece : step) {
+      rows += piece.count;
+      outputs += outputs_of(piece);
+    }
+    capacity.rows = std::max(capacity.rows, rows);
+    capacity.outputs = std::max(capacity.outputs, outputs);
+  }
+  return capacity;
+}
+
+Transcript play(Program& program, const Script& script) {
+  Transcript transcript;
+  for (const std::vector<Piece>& step : script.steps) {
+    std::vector<Segment> segments;
+    std::vector<RowId> rows;
+    for (const Piece& piece : step) {
+      const Sequence& sequence = script.sequences[piece.sequence];
+      const int end = piece.start + piece.count;
+      segments.push_back({.slot = sequence.slot,
+                          .role = piece.role,
+                          .start = piece.start,
+                          .tokens = std::span(sequence.tokens).subspan(piece.start, piece.count),
+                          .pages = std::span(sequence.pages).first(ceil_div(end, kPageTokens)),
+                          .outputs = outputs_of(piece),
+                          .keep_logits = true,
+                          .sampling = sequence.sampling});
+      for (int position = end - outputs_of(piece); position < end; ++position) {
+        rows.push_back({piece.sequence, position});
+      }
+    }
+    program.submit(segments);
+    const std::span<const Output> outputs = program.wait();
+    invariant(outputs.size() == rows.size(), "a step returns one output for each row that asked");
+    for (size_t i = 0; i < rows.size(); ++i) {
+      transcript[rows[i]] = {outputs[i].token, {outputs[i].logits.begin(), outputs[i].logits.end()}};
+    }
+  }
+  return transcript;
+}
+
+Transcript play(Backend& backend, const graph::Graph& graph, const Script& script) {
+  return play(*backend.compile(graph, capacity_for(script)), script);
+}
+
+}  // namespace scoria::testing

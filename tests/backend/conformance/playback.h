@@ -1,0 +1,68 @@
+// Describes how sequences are cut into steps, and runs such a description on a program.
+#pragma once
+
+#include <compare>
+#include <map>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace scoria::testing {
+
+struct Sequence {
+  int slot;
+  std::vector<int32_t> tokens;  // by position
+  std::vector<int32_t> pages;
+  Sampling sampling;
+};
+
+// A segment of Script::sequences[sequence].
+struct Piece {
+  static constexpr int kEveryRow = -1;
+
+  int sequence;
+  Role role;
+  int start;
+  int count;
+  int outputs = kEveryRow;
+};
+
+struct Script {
+  std::vector<Sequence> sequences;
+  std::vector<std::vector<Piece>> steps;
+};
+
+struct RowId {
+  int sequence;
+  int position;
+  auto operator<=>(const RowId&) const = default;
+};
+
+struct RowResult {
+  int32_t token;
+  std::vector<float> logits;
+};
+
+using Transcript = std::map<RowId, RowResult>;
+
+// Seeded tokens below `vocabulary`. Slots and pages are given out in order.
+std::vector<Sequence> make_sequences(const std::vector<int>& lengths, int vocabulary);
+
+// Positions `begin` .. `end - 1` in pieces of at most `size` rows.
+std::vector<Piece> cut(int sequence, Role role, int begin, int end, int size);
+
+// The first `prompt_length` positions as prompt, and the rest up to `length` as generated rows.
+std::vector<Piece> prompt_then_generate(int sequence, int prompt_length, int length, int prompt_size,
+                                        int generated_size = 1);
+
+// Step i holds the i-th piece of each lane that has one.
+std::vector<std::vector<Piece>> side_by_side(const std::vector<std::vector<Piece>>& lanes);
+
+// The smallest capacity that fits the script.
+Capacity capacity_for(const Script& script);
+
+// Runs the steps one at a time. A row that is computed twice keeps its last result.
+Transcript play(Program& program, const Script& script);
+Transcript play(Backend& backend, const graph::Graph& graph, const Script& script);
+
+}  // namespace scoria::testing

@@ -1,0 +1,58 @@
+// Seeded weights and a small model, made without any of the product's quantizers.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace scoria::testing {
+
+inline constexpr WeightFormat kF32 = WeightFormat::plain(FloatType::f32);
+inline constexpr WeightFormat kBf16 = WeightFormat::plain(FloatType::bf16);
+inline constexpr WeightFormat kAffine4 = WeightFormat::affine(4, 64, FloatType::bf16);
+inline constexpr WeightFormat kAffine8 = WeightFormat::affine(8, 64, FloatType::bf16);
+
+// Each encoding, bit width, group size and type of scale at least once.
+std::vector<WeightFormat> weight_formats();
+
+class StoredMatrix final : public Matrix {
+ public:
+  StoredMatrix(int64_t row_count, int64_t column_count, WeightFormat stored_format);
+
+  void read(int64_t first, int64_t count, RowBuffers out) const override;
+
+  // Sets a plain value, or the scale of the affine group that holds it.
+  void set(int64_t row, int64_t column, float value);
+
+  std::vector<std::byte> values, scales, biases;
+};
+
+// Hands out different numbers on each call, and the same ones in each run.
+class SeededWeights {
+ public:
+  float uniform(float low, float high);
+
+  // Values around zero whose root mean square is about `size`. Affine scales have both signs.
+  std::shared_ptr<StoredMatrix> table(int64_t rows, int64_t columns, WeightFormat format = kF32,
+                                      float size = 1);
+  // Scaled so that a product is about as large as its input.
+  std::shared_ptr<StoredMatrix> matrix(int64_t rows, int64_t columns, WeightFormat format);
+  VectorPtr bias(int length);
+  graph::Norm norm(int length);
+
+ private:
+  uint64_t next();
+
+  uint64_t counter_ = 0;
+};
+
+graph::Rotation rotation(int pairs);
+
+inline constexpr int kDecoderVocabulary = 101;
+inline constexpr int kDecoderWidth = 128;
+
+// Two layers with everything that fusion folds. Without a `table`, the head is tied to the embedding.
+graph::Graph small_decoder(WeightFormat format, MatrixPtr table = nullptr);
+
+}  // namespace scoria::testing
