@@ -18,18 +18,18 @@
 
 namespace scoria {
 
-struct Quantization {
+struct QuantizeOptions {
   std::string mode = "affine";    // or "mxfp4", "mxfp8", "nvfp4"
   std::optional<int> bits;        // unset is the mode's default
   std::optional<int> group_size;  // likewise
 };
 
 struct EngineOptions {
-  std::filesystem::path model;           // a checkpoint's folder; with random weights, a config file will do
-  std::string device = "auto";           // or "cpu", "vulkan", "vulkan:N"; auto takes the fastest that fits
-  int threads = 0;                       // 0 is one for each usable core
-  std::optional<Quantization> quantize;  // a float checkpoint, while it loads
-  bool random_weights = false;           // if there is then no tokenizer, prompts must be tokens
+  std::filesystem::path model;  // a checkpoint's folder; with random weights, a config file will do
+  std::string device = "auto";  // or "cpu", "vulkan", "vulkan:N"; auto takes the fastest that fits
+  int threads = 0;              // 0 is one for each usable core
+  std::optional<QuantizeOptions> quantize;  // a float checkpoint, while it loads
+  bool random_weights = false;              // if there is then no tokenizer, prompts must be tokens
 
   // Tokens in a prompt and its reply. Unset is the model's own length, or as much of it as fits.
   std::optional<int> max_context;

@@ -36,7 +36,7 @@ struct TokenPrompt {
 using Prompt = std::variant<ChatPrompt, TextPrompt, TokenPrompt>;
 
 // Applied in this order: penalties, bias, temperature, top-k, top-p, min-p. A setting that is unset takes the
-// checkpoint's default, or else has no effect.
+// checkpoint's default; where there is none, decoding is greedy and the others have no effect.
 struct SamplingOptions {
   std::optional<float> temperature;         // 0 to 100; 0 takes the likeliest token
   std::optional<int> top_k;                 // 0 keeps all

@@ -25,7 +25,8 @@ struct RoleAndContent {
 };
 
 struct RenderOptions {
-  // An array of tool schemas. Null or absent is not the same as empty: some templates treat `[]` as tool mode.
+  // An array of tool schemas. Null or absent is not the same as empty: some templates treat `[]` as tool
+  // mode.
   const OrderedJson* tools = nullptr;
   // An object of further variables, such as {"enable_thinking": false}.
   const OrderedJson* variables = nullptr;
