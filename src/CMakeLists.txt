@@ -1,6 +1,8 @@
 add_subdirectory(base)
 add_subdirectory(checkpoint)
 add_subdirectory(graph)
+add_subdirectory(nn)
+add_subdirectory(models)
 add_subdirectory(backend)
 add_subdirectory(text)
 add_subdirectory(hub)

@@ -1,0 +1,116 @@
+#include "checkpoint/stored_matrix.h"
+
+#include "base/error.h"
+
+namespace scoria {
+namespace {
+
+[[noreturn]] void refuse(ErrorKind kind, const Tensor& tensor, std::string_view expected) {
+  fail(kind, "tensor {} in {} is {} {}; expected {}", printable(tensor.name),
+       printable(tensor.file->path().filename().string()), tensor.type, shape_to_string(tensor.shape),
+       expected);
+}
+
+FloatType float_type_of(const Tensor& tensor) {
+  if (tensor.type == "BF16") return FloatType::bf16;
+  if (tensor.type == "F16") return FloatType::f16;
+  if (tensor.type == "F32") return FloatType::f32;
+  refuse(ErrorKind::unsupported, tensor, "BF16, F16 or F32");
+}
+
+void expect_shape(const Tensor& tensor, const std::vector<int64_t>& shape) {
+  if (tensor.shape != shape) {
+    refuse(ErrorKind::invalid_model, tensor, "the config's shape, " + shape_to_string(shape));
+  }
+}
+
+int packed_bits(const Tensor& values, int64_t rows, int64_t columns) {
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    if (values.type == "U32" && columns * bits % 32 == 0 &&
+        values.shape == std::vector{rows, columns * bits / 32}) {
+      return bits;
+    }
+  }
+  refuse(
+      ErrorKind::invalid_model, values,
+      formatted("the config's shape, [{}, {}], packed into U32 at 2, 3, 4, 5, 6 or 8 bits", rows, columns));
+}
+
+WeightFormat format_of(const MatrixTensors& tensors, int64_t rows, int64_t columns) {
+  if (!tensors.scales) {
+    if (tensors.values.type == "U32") {
+      refuse(ErrorKind::invalid_model, tensors.values, "floats, because it has no scales");
+    }
+    if (tensors.biases)
+      refuse(ErrorKind::invalid_model, *tensors.biases, "none, because there are no scales");
+    const FloatType type = float_type_of(tensors.values);
+    expect_shape(tensors.values, {rows, columns});
+    return WeightFormat::plain(type);
+  }
+
+  const int bits = packed_bits(tensors.values, rows, columns);
+  const Tensor& scales = *tensors.scales;
+  const auto has_groups_of = [&](int size) {
+    return columns % size == 0 && scales.shape == std::vector{rows, columns / size};
+  };
+  if (scales.type == "U8") {
+    if (tensors.biases) refuse(ErrorKind::invalid_model, *tensors.biases, "none beside U8 scales");
+    for (const WeightFormat& format : {WeightFormat::mxfp4(), WeightFormat::mxfp8(), WeightFormat::nvfp4()}) {
+      if (format.bits == bits && has_groups_of(format.group_size)) return format;
+    }
+    refuse(
+        ErrorKind::invalid_model, scales,
+        formatted("the scales of mxfp4, mxfp8 or nvfp4 for {}-bit weights of [{}, {}]", bits, rows, columns));
+  }
+
+  const FloatType type = float_type_of(scales);
+  for (const int group_size : {32, 64, 128}) {
+    if (!has_groups_of(group_size)) continue;
+    if (!tensors.biases) refuse(ErrorKind::invalid_model, scales, "biases beside it");
+    if (tensors.biases->type != scales.type || tensors.biases->shape != scales.shape) {
+      refuse(ErrorKind::invalid_model, *tensors.biases, "the type and shape of its scales");
+    }
+    return WeightFormat::affine(bits, group_size, type);
+  }
+  refuse(ErrorKind::invalid_model, scales,
+         formatted("a scale for every 32, 64 or 128 columns of [{}, {}]", rows, columns));
+}
+
+class StoredMatrix final : public Matrix {
+ public:
+  StoredMatrix(std::string matrix_name, int64_t row_count, int64_t column_count, MatrixTensors tensors)
+      : Matrix(std::move(matrix_name), row_count, column_count, format_of(tensors, row_count, column_count)),
+        tensors_(std::move(tensors)) {}
+
+  void read(int64_t first, int64_t count, RowBuffers out) const override {
+    invariant(first >= 0 && count >= 0 && first + count <= rows, "the rows exist");
+    const auto read_part = [&](const Tensor& tensor, std::byte* buffer) {
+      const int64_t row_bytes = tensor.bytes / rows;
+      tensor.file->read(tensor.offset + first * row_bytes, std::span(buffer, count * row_bytes));
+    };
+    read_part(tensors_.values, out.values);
+    if (tensors_.scales) read_part(*tensors_.scales, out.scales);
+    if (tensors_.biases) read_part(*tensors_.biases, out.biases);
+  }
+
+ private:
+  MatrixTensors tensors_;
+};
+
+}  // namespace
+
+MatrixPtr stored_matrix(std::string name, int64_t rows, int64_t columns, MatrixTensors tensors) {
+  return std::make_shared<StoredMatrix>(std::move(name), rows, columns, std::move(tensors));
+}
+
+std::vector<float> read_vector(const Tensor& tensor, int64_t size) {
+  const FloatType type = float_type_of(tensor);
+  expect_shape(tensor, {size});
+  std::vector<std::byte> stored(tensor.bytes);
+  tensor.file->read(tensor.offset, stored);
+  std::vector<float> values(size);
+  for (int64_t i = 0; i < size; ++i) values[i] = load_float(type, stored.data(), i);
+  return values;
+}
+
+}  // namespace scoria

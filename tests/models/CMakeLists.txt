@@ -1,0 +1,1 @@
+scoria_test_program(model_logits SOURCES model_logits.cpp LIBRARIES scoria_models scoria_devices)
