@@ -1,0 +1,2 @@
+scoria_library(utf8 SOURCES utf8.cpp)
+add_subdirectory(tokenizer)

@@ -1,0 +1,1 @@
+scoria_test_program(tokenizer_driver SOURCES driver.cpp LIBRARIES scoria_tokenizer)
