@@ -41,6 +41,8 @@ class AddedTokenFinder {
  public:
   explicit AddedTokenFinder(std::vector<AddedToken> tokens);
 
+  std::span<const AddedToken> tokens() const { return tokens_; }
+
   // From left to right, and the longest at each place.
   std::vector<TokenMatch> find_all(PassageView passage) const;
 

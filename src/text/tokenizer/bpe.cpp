@@ -86,7 +86,7 @@ void WordEncoder::encode(std::string_view word) {
     bool previous_is_token = false;
     for (size_t at = 0; at < word.size();) {
       const Utf8Character character = first_character(word.substr(at));
-      const bool is_token = allowed(bpe_.character_token(character.code_point));
+      const bool is_token = character_token(character.code_point) != kNoToken;
       if (is_token && previous_is_token && !bpe_.may_join(previous, character.code_point)) {
         encode_fragment(word.substr(begin, at - begin));
         begin = at;
@@ -126,7 +126,7 @@ void WordEncoder::split_into_symbols(std::string_view fragment) {
     const Utf8Character character = first_character(fragment);
     const std::string_view bytes = fragment.substr(0, character.size);
     fragment.remove_prefix(character.size);
-    if (const int32_t id = bpe_.character_token(character.code_point); allowed(id)) {
+    if (const int32_t id = character_token(character.code_point); id != kNoToken) {
       if (std::exchange(unknown_pending, false)) symbols_.push_back(bpe_.unknown_);
       symbols_.push_back(id);
     } else if (std::ranges::all_of(bytes, has_byte_token)) {
@@ -141,6 +141,13 @@ void WordEncoder::split_into_symbols(std::string_view fragment) {
     }
   }
   if (unknown_pending) symbols_.push_back(bpe_.unknown_);
+}
+
+int32_t WordEncoder::character_token(char32_t character) const {
+  if (character >= bpe_.character_tokens_.size()) return kNoToken;
+  const int32_t id = bpe_.character_tokens_[character];
+  // Without byte fallback, even a forbidden character has no other spelling.
+  return allowed(id) || !bpe_.options_.byte_fallback ? id : kNoToken;
 }
 
 Bpe::Merge WordEncoder::merge_of(int32_t left, int32_t right) const {

@@ -36,9 +36,6 @@ class Bpe {
     int32_t result = kNoToken;
   };
 
-  int32_t character_token(char32_t character) const {
-    return character < character_tokens_.size() ? character_tokens_[character] : kNoToken;
-  }
   bool may_join(char32_t left, char32_t right) const;
 
   BpeOptions options_;
@@ -69,6 +66,7 @@ class WordEncoder {
   };
 
   bool allowed(int32_t id) const { return id != kNoToken && (id >= forbidden_.size() || !forbidden_[id]); }
+  int32_t character_token(char32_t character) const;
   Bpe::Merge merge_of(int32_t left, int32_t right) const;
   void encode_fragment(std::string_view fragment);
   void split_into_symbols(std::string_view fragment);

@@ -1,5 +1,6 @@
 #include "text/tokenizer/decoder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "text/tokenizer/byte_alphabet.h"
@@ -19,20 +20,19 @@ void replace_all(std::string_view text, std::string_view from, std::string_view 
 }  // namespace
 
 Decoder::Decoder(DecoderRules rules, const TokenStrings& texts) : rules_(std::move(rules)) {
+  const bool first_differs =
+      rules_.space_between_tokens ||
+      std::ranges::any_of(rules_.replacements, &TokenReplacement::dropped_in_first_token);
   std::string bytes;
   std::string scratch;
   for (int32_t id = 0; id < texts.size(); ++id) {
     if (!texts.contains(id)) continue;
     decode(texts[id], false, bytes, scratch);
     bytes_.set(id, bytes);
+    if (!first_differs) continue;
+    decode(texts[id], true, bytes, scratch);
+    openings_.set(id, bytes);
   }
-}
-
-std::string Decoder::opening_bytes(std::string_view text) const {
-  std::string bytes;
-  std::string scratch;
-  decode(text, true, bytes, scratch);
-  return bytes;
 }
 
 void Decoder::decode(std::string_view text, bool first, std::string& bytes, std::string& scratch) const {

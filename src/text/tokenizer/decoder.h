@@ -34,14 +34,17 @@ class Decoder {
   const DecoderRules& rules() const { return rules_; }
   bool contains(int32_t id) const { return bytes_.contains(id); }
   std::string_view bytes(int32_t id) const { return bytes_[id]; }
-  // For the token spelled `text` when it is the first of a text.
-  std::string opening_bytes(std::string_view text) const;
+  // For the first token of a text.
+  std::string_view opening_bytes(int32_t id) const {
+    return openings_.contains(id) ? openings_[id] : bytes_[id];
+  }
 
  private:
   void decode(std::string_view text, bool first, std::string& bytes, std::string& scratch) const;
 
   DecoderRules rules_;
   TokenStrings bytes_;
+  TokenStrings openings_;  // empty unless the rules treat the first token differently
 };
 
 }  // namespace scoria::tokenization

@@ -16,11 +16,7 @@ Detokenizer::Detokenizer(Tokenizer tokenizer, const DecodeOptions& options)
 std::string Detokenizer::push(int32_t token) {
   const tokenization::Decoder& decoder = tokenizer_.decoder();
   if (!decoder.contains(token) || (skip_special_tokens_ && tokenizer_.is_special(token))) return {};
-  if (std::exchange(at_first_token_, false)) {
-    pending_ += decoder.opening_bytes(tokenizer_.token_text(token));
-  } else {
-    pending_ += decoder.bytes(token);
-  }
+  pending_ += std::exchange(at_first_token_, false) ? decoder.opening_bytes(token) : decoder.bytes(token);
   return release(false);
 }
 

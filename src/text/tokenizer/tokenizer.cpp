@@ -53,6 +53,12 @@ TokenStrings all_texts(const Vocabulary& vocabulary, const AddedByContent& added
   return texts;
 }
 
+// An added token decodes to the text in which it is found.
+TokenStrings texts_to_decode(TokenStrings texts, std::span<const AddedToken> normalized_tokens) {
+  for (const AddedToken& token : normalized_tokens) texts.set(token.id, token.content);
+  return texts;
+}
+
 std::vector<bool> flags_by_id(const AddedByContent& added, bool AddedToken::* flag, int32_t size) {
   std::vector<bool> flags(size);
   for (const auto& [content, token] : added) flags[token.id] = token.*flag;
@@ -114,7 +120,7 @@ struct Tokenizer::Parts {
         texts(all_texts(bpe.vocabulary(), added)),
         special(flags_by_id(added, &AddedToken::special, texts.size())),
         marker(flags_by_id(added, &AddedToken::marker, texts.size())),
-        decoder(description.decoder, texts) {
+        decoder(description.decoder, texts_to_decode(texts, normalized_finder.tokens())) {
     for (const std::vector<int32_t>* side : {&description.frame.before, &description.frame.after}) {
       for (const int32_t id : *side) {
         if (!texts.contains(id))

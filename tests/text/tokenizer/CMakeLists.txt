@@ -1,1 +1,2 @@
+scoria_test(tokenizer SOURCES tokenizer_test.cpp LIBRARIES scoria_tokenizer)
 scoria_test_program(tokenizer_driver SOURCES driver.cpp LIBRARIES scoria_tokenizer)

@@ -1,8 +1,7 @@
 // Answers requests about one tokenizer, a line each. Text travels in hexadecimal, after an "x".
 //   encode ADD_SPECIAL_TOKENS TEXT [BEGIN END]...  ->  ids
 //   decode SKIP_SPECIAL_TOKENS ID...               ->  the text, then each piece that a Detokenizer gives
-//   time TEXT                                      ->  tokens, then the least milliseconds to load and to
-//   encode
+//   time-encode TEXT, time-load                    ->  milliseconds
 
 #include <algorithm>
 #include <ctime>
@@ -62,7 +61,7 @@ void decode(const Tokenizer& tokenizer, std::istream& request) {
 template <typename Action>
 double least_milliseconds(const Action& action) {
   std::clock_t least = std::numeric_limits<std::clock_t>::max();
-  for (int run = 0; run < 5; ++run) {
+  for (int run = 0; run < 3; ++run) {
     const std::clock_t start = std::clock();
     action();
     least = std::min(least, std::clock() - start);
@@ -70,10 +69,9 @@ double least_milliseconds(const Action& action) {
   return 1000.0 * static_cast<double>(least) / CLOCKS_PER_SEC;
 }
 
-void measure(const Tokenizer& tokenizer, const char* path, std::istream& request) {
+void time_encoding(const Tokenizer& tokenizer, std::istream& request) {
   const std::string text = read_text(request);
-  std::cout << tokenizer.encode(text).size() << ' ' << least_milliseconds([&] { return Tokenizer(path); })
-            << ' ' << least_milliseconds([&] { return tokenizer.encode(text); });
+  std::cout << least_milliseconds([&] { return tokenizer.encode(text); });
 }
 
 void serve(const char* path) {
@@ -84,7 +82,8 @@ void serve(const char* path) {
     request >> command;
     if (command == "encode") encode(tokenizer, request);
     if (command == "decode") decode(tokenizer, request);
-    if (command == "time") measure(tokenizer, path, request);
+    if (command == "time-encode") time_encoding(tokenizer, request);
+    if (command == "time-load") std::cout << least_milliseconds([&] { return Tokenizer(path); });
   }
 }
 
