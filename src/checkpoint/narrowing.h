@@ -29,7 +29,7 @@ inline uint32_t float_to_e2m1(float value) {
   const float size = std::abs(value);
   const uint32_t code = (size > 0.25F) + (size >= 0.75F) + (size > 1.25F) + (size >= 1.75F) + (size > 2.5F) +
                         (size >= 3.5F) + (size > 5.0F);
-  return code | (std::bit_cast<uint32_t>(value) >> 31 << 3);
+  return code | (static_cast<uint32_t>(value < 0) << 3);
 }
 
 // Nearest, ties to even, saturating at 448.

@@ -132,11 +132,12 @@ Group<uint8_t, Size> encode_floats(const Group<float, Size>& values, const Weigh
 
   const bool is_nvfp4 = format.encoding == Encoding::nvfp4;
   const uint8_t scale_code = is_nvfp4 ? float_to_e4m3(wanted) : float_to_e8m0_upward(wanted);
-  const float scale = is_nvfp4 ? e4m3_to_float(scale_code) : e8m0_to_float(scale_code);
+  const float power_of_two = wanted != 0 ? e8m0_to_float(scale_code) : 1;  // no E8M0 code is zero
+  const float scale = is_nvfp4 ? e4m3_to_float(scale_code) : power_of_two;
   stored_scale = std::byte{scale_code};
 
   Group<uint8_t, Size> codes{};
-  if (wanted == 0 || scale == 0) return codes;
+  if (scale == 0) return codes;
   if (format.bits == 4) {
     for (int i = 0; i < Size; ++i) codes[i] = float_to_e2m1(values[i] / scale);
   } else {

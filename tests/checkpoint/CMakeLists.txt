@@ -1,0 +1,2 @@
+scoria_test(checkpoint SOURCES files_test.cpp formats_test.cpp LIBRARIES scoria_checkpoint)
+scoria_test_program(quantize_tensor SOURCES quantize_tensor.cpp LIBRARIES scoria_checkpoint)

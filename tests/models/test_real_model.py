@@ -1,0 +1,64 @@
+"""A published model on real text, as it comes and as mlx-lm's converter quantizes it. Run with -s for figures."""
+
+import hashlib
+import shutil
+from importlib.metadata import version
+from pydoc_data.topics import topics
+
+import pytest
+import torch
+import transformers
+from models.mlx_checkpoints import load_dequantized_reference, write_quantized
+
+from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, load_reference, mean_kl, reference_logits
+
+TOKEN_COUNT = 2048
+# A row's arithmetic follows from its role, so generated rows too can go several to a step, which saves minutes.
+CHUNKS = {"prompt": 128, "generated": 16}
+
+
+@pytest.fixture(scope="module")
+def tokens(real_model):
+    """The opening of the Python manual's chapter on the execution model."""
+    ids = transformers.AutoTokenizer.from_pretrained(real_model)(topics["execmodel"])["input_ids"]
+    assert len(ids) >= TOKEN_COUNT
+    return ids[:TOKEN_COUNT]
+
+
+@pytest.fixture(scope="module")
+def cache(build, real_model, tokens):
+    """A folder that lasts between runs, for as long as nothing that went into it changes."""
+    inputs = [real_model.name, tokens, [version(name) for name in ("torch", "transformers", "mlx", "mlx-lm")]]
+    folder = build / "references/real-model" / hashlib.sha256(repr(inputs).encode()).hexdigest()[:16]
+    if not folder.exists():
+        shutil.rmtree(folder.parent, ignore_errors=True)
+        folder.mkdir(parents=True)
+    return folder
+
+
+def prepare(source, bits, tokens, cache):
+    """The checkpoint to run and transformers' logits for it. The logits are written last, as the mark of both."""
+    checkpoint = cache / f"{bits}-bit" if bits else source
+    logits = cache / f"logits-{bits or 'float'}.pt"
+    if not logits.exists():
+        if bits:
+            shutil.rmtree(checkpoint, ignore_errors=True)
+            write_quantized(source, checkpoint, bits=bits)
+        model = load_dequantized_reference(source, checkpoint) if bits else load_reference(source)
+        torch.save(reference_logits(model, tokens), cache / "unfinished")
+        (cache / "unfinished").rename(logits)
+    return checkpoint, torch.load(logits, mmap=True)
+
+
+@pytest.mark.parametrize("bits", [None, 8, 4], ids=["bf16", "8-bit", "4-bit"])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow)])
+def test_real_text_matches_transformers(device, bits, real_model, tokens, cache, scoria_logits):
+    checkpoint, expected = prepare(real_model, bits, tokens, cache)
+    for role in ROLES:
+        actual = scoria_logits(checkpoint, tokens, device=device, role=role, chunk=CHUNKS[role])
+        divergence = mean_kl(expected, actual)
+        agreement = float((expected.argmax(-1) == actual.argmax(-1)).float().mean())
+        print(
+            f"\n{bits or 16} bits {device} {role}: mean KL {divergence:.1e}, same top token {agreement:.1%}"
+        )
+        assert divergence < (QUANTIZED_BOUND if bits else FLOAT_BOUND), role

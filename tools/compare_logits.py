@@ -1,0 +1,211 @@
+#!/usr/bin/env python3
+"""Holds a device to transformers on a full-size checkpoint, where no real weights are at hand.
+
+transformers writes a seeded checkpoint in the shapes of a config. Scoria then runs it in bf16, and quantized
+at load to 8 and 4 bits, in both roles. The reference is transformers in f32 on the same weights. Prints each
+mean KL divergence, and exits with 1 if one is not under its bound.
+
+    ./dev build model_logits
+    ./dev exec python tools/compare_logits.py bench/configs/qwen3-0.6b.json --device vulkan
+
+It needs only torch and transformers. The tests of the models use its parts too.
+"""
+
+import argparse
+import json
+import math
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+# Of the mean KL divergence, in nats.
+FLOAT_BOUND = 0.002
+QUANTIZED_BOUND = 0.005
+# Near-uniform predictions would meet those bounds whatever the model computed.
+MIN_DISTANCE_FROM_UNIFORM = 1.5
+
+LOGIT_DEVIATION = 2.5
+SCORE_DEVIATION = 2.0  # sharp enough that attention depends on which keys it sees
+GROUP_SIZE = 64
+ROLES = ("prompt", "generated")
+
+
+class NoDevice(Exception):
+    """This build or this machine lacks the device."""
+
+
+class LogitsProgram:
+    """A running tests/model_logits."""
+
+    def __init__(self, process: "subprocess.Popen[str]", output: Path) -> None:
+        self._process = process
+        self._output = output
+
+    def logits(self, model: Path, tokens: Sequence[int], **options: Any) -> torch.Tensor:
+        """[tokens, vocabulary]. The options are the job's: device, role, chunk and quantization."""
+        assert self._process.stdin and self._process.stdout
+        job = {"model": str(model), "tokens": list(tokens), "output": str(self._output), **options}
+        print(json.dumps(job), file=self._process.stdin, flush=True)
+        line = self._process.stdout.readline()
+        if not line:
+            raise RuntimeError(f"model_logits ended with status {self._process.wait()}")
+        reply = json.loads(line)
+        if "no_device" in reply:
+            raise NoDevice(reply["no_device"])
+        if "error" in reply:
+            raise RuntimeError(reply["error"])
+        values = torch.from_file(
+            str(self._output), size=self._output.stat().st_size // 4, dtype=torch.float32
+        )
+        self._output.unlink()  # the mapping lives on, and the next job gets a new file
+        return values.view(len(tokens), -1)
+
+
+@contextmanager
+def logits_program(path: Path) -> Iterator[LogitsProgram]:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([path], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process,
+    ):
+        yield LogitsProgram(process, Path(folder) / "logits")
+
+
+def mean_kl(expected: torch.Tensor, actual: torch.Tensor) -> float:
+    """KL(expected || actual) of two sets of logits, averaged over their rows."""
+    assert expected.shape == actual.shape
+    total = 0.0
+    for wanted, got in zip(expected.split(32), actual.split(32), strict=True):
+        log_p = wanted.double().log_softmax(-1)
+        log_q = got.to(wanted.device).double().log_softmax(-1)
+        total += float((log_p.exp() * (log_p - log_q)).sum())
+    return total / len(expected)
+
+
+def distance_from_uniform(logits: torch.Tensor) -> float:
+    return mean_kl(logits, logits.new_zeros(1).expand_as(logits))
+
+
+def seeded_tokens(count: int, vocabulary: int) -> list[int]:
+    tokens: list[int] = torch.randint(
+        vocabulary, (count,), generator=torch.Generator().manual_seed(1)
+    ).tolist()
+    return tokens
+
+
+def seeded_model(config: Mapping[str, Any], device: str = "cpu") -> Any:
+    """A model in which every tensor matters: products keep their input's size, and no norm or bias is trivial."""
+    with torch.device(device):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    generator = torch.Generator(device).manual_seed(0)
+    for name, parameter in model.float().named_parameters():
+        values = parameter.data
+        if values.ndim == 2:
+            values.normal_(0, 1 / math.sqrt(values.shape[1]), generator=generator)
+        else:
+            values.normal_(0 if name.endswith(".bias") else 1, 0.2, generator=generator)
+        if name.endswith(("embed_tokens.weight", "lm_head.weight")):
+            values *= LOGIT_DEVIATION
+        if name.endswith(("q_proj.weight", "q_norm.weight")):
+            values *= SCORE_DEVIATION
+    return model
+
+
+def load_reference(folder: Path, device: str = "cpu") -> Any:
+    return transformers.AutoModelForCausalLM.from_pretrained(folder).to(device).float().eval()
+
+
+def reference_logits(model: Any, tokens: Sequence[int]) -> torch.Tensor:
+    with torch.no_grad():
+        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+
+
+def affine_round_trip(weight: torch.Tensor, bits: int, group_size: int, stored: torch.dtype) -> torch.Tensor:
+    """In f32, what MLX's affine quantizer makes of `weight` when its scales and biases are of type `stored`."""
+    groups = weight.float().reshape(-1, group_size)
+    low, high = groups.aminmax(dim=1, keepdim=True)
+    top_code = 2**bits - 1
+    from_low = low.abs() > high.abs()
+    edge = torch.where(from_low, low, high)
+    # CUDA would turn division by a plain number into a product, which rounds differently.
+    step = ((high - low) / torch.full_like(high, top_code)).clamp(min=1e-7)
+    step = torch.where(from_low, step, -step)
+    steps_to_zero = (edge / step).round()
+    scale = torch.where(steps_to_zero != 0, edge / steps_to_zero, step)
+    bias = torch.where(steps_to_zero != 0, edge, 0)
+    codes = ((groups - bias) / scale).round_().clamp_(0, top_code)
+    return codes.mul_(scale.to(stored).float()).add_(bias.to(stored).float()).view(weight.shape)
+
+
+def quantize_reference(model: Any, bits: int) -> None:
+    for parameter in model.parameters():
+        if parameter.ndim == 2 and parameter.shape[1] % GROUP_SIZE == 0:
+            parameter.data.copy_(affine_round_trip(parameter.data, bits, GROUP_SIZE, torch.bfloat16))
+
+
+def compare(program: LogitsProgram, config: Mapping[str, Any], device: str, count: int, folder: Path) -> bool:
+    torch_device = "cuda" if torch.cuda.is_available() else "cpu"
+    torch.set_float32_matmul_precision("highest")  # no TF32
+    seeded_model(config, torch_device).to(torch.bfloat16).save_pretrained(folder)
+    tokens = seeded_tokens(count, config["vocab_size"])
+
+    print(f"{count} tokens on {device}, against transformers in f32 on {torch_device}")
+    print(f"{'weights':8} {'role':10} {'mean KL':>9} {'bound':>6} {'from uniform':>13}")
+    passed = True
+    for bits in (None, 8, 4):
+        model = load_reference(folder, torch_device)
+        if bits:
+            quantize_reference(model, bits)
+        expected = reference_logits(model, tokens)
+        del model
+        distance = distance_from_uniform(expected)
+        bound = QUANTIZED_BOUND if bits else FLOAT_BOUND
+        quantization = {"bits": bits, "group_size": GROUP_SIZE} if bits else None
+        for role in ROLES:
+            chunk = 128 if role == "prompt" else 1
+            actual = program.logits(
+                folder, tokens, device=device, role=role, chunk=chunk, quantization=quantization
+            )
+            divergence = mean_kl(expected, actual)
+            good = divergence < bound and distance > MIN_DISTANCE_FROM_UNIFORM
+            passed &= good
+            weights = f"{bits}-bit" if bits else "bf16"
+            verdict = "ok" if good else "FAILED"
+            print(
+                f"{weights:8} {role:10} {divergence:9.2e} {bound:6} {distance:13.2f}  {verdict}", flush=True
+            )
+    return passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("config", type=Path, help="a bare config file, such as those in bench/configs")
+    parser.add_argument("--device", default="cpu", help="cpu, vulkan or vulkan:N (default: %(default)s)")
+    parser.add_argument("--tokens", type=int, default=2048, help="default: %(default)s")
+    parser.add_argument(
+        "--program",
+        type=Path,
+        default=Path(__file__).resolve().parent.parent / "build/tests/model_logits",
+        help="default: %(default)s",
+    )
+    arguments = parser.parse_args()
+    transformers.logging.disable_progress_bar()
+    try:
+        config = json.loads(arguments.config.read_text())
+        with logits_program(arguments.program.resolve()) as program, tempfile.TemporaryDirectory() as folder:
+            return 0 if compare(program, config, arguments.device, arguments.tokens, Path(folder)) else 1
+    except (NoDevice, OSError, RuntimeError) as error:
+        print(f"compare_logits: {error}", file=sys.stderr)
+        return 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
