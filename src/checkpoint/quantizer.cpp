@@ -52,23 +52,20 @@ bool all_finite(const Group<float, Size>& values) {
   return carries >> 31 == 0;
 }
 
-// Folds the two halves together until one value is left, which vectorizes where a running value does not.
-template <int Size, typename Choose>
-float fold(const Group<float, Size>& values, Choose choose) {
-  if constexpr (Size == 1) {
-    return values[0];
-  } else {
-    Group<float, Size / 2> half;
-#pragma GCC unroll 64
-    for (int i = 0; i < Size / 2; ++i) half[i] = choose(values[i], values[i + Size / 2]);
-    return fold<Size / 2>(half, choose);
-  }
-}
-
+// The lanes are spelled out because compilers do not vectorize a running minimum of floats.
 template <int Size>
 std::pair<float, float> extremes(const Group<float, Size>& values) {
-  return {fold<Size>(values, [](float a, float b) { return a < b ? a : b; }),
-          fold<Size>(values, [](float a, float b) { return a > b ? a : b; })};
+  using Lanes = float __attribute__((vector_size(16)));
+  const auto lanes_at = [&](int i) { return Lanes{values[i], values[i + 1], values[i + 2], values[i + 3]}; };
+  Lanes low = lanes_at(0);
+  Lanes high = low;
+  for (int i = 4; i < Size; i += 4) {
+    const Lanes next = lanes_at(i);
+    low = low < next ? low : next;
+    high = high > next ? high : next;
+  }
+  return {std::min(std::min(low[0], low[1]), std::min(low[2], low[3])),
+          std::max(std::max(high[0], high[1]), std::max(high[2], high[3]))};
 }
 
 // Eight codes fill exactly `Bits` bytes. Neighbours are joined in pairs, fours and eights.

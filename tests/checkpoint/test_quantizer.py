@@ -2,10 +2,12 @@
 
 import subprocess
 
+import torch  # before mlx, which would load a C++ library too old for it
+
+# isort: split
 import mlx.core as mx
 import numpy as np
 import pytest
-import torch
 from models.mlx_checkpoints import dequantize
 
 from compare_logits import affine_round_trip

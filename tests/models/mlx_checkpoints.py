@@ -1,8 +1,10 @@
 """MLX checkpoints made by mlx-lm's converter, and their weights as MLX dequantizes them."""
 
+import torch  # before mlx, which would load a C++ library too old for it
+
+# isort: split
 import mlx.core as mx
 import numpy as np
-import torch
 from mlx_lm import convert
 from mlx_lm.utils import load_model
 
