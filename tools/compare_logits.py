@@ -32,7 +32,6 @@ QUANTIZED_BOUND = 0.005
 MIN_DISTANCE_FROM_UNIFORM = 1.5
 
 LOGIT_DEVIATION = 2.5
-SCORE_DEVIATION = 2.0  # sharp enough that attention depends on which keys it sees
 GROUP_SIZE = 64
 ROLES = ("prompt", "generated")
 
@@ -99,8 +98,12 @@ def seeded_tokens(count: int, vocabulary: int) -> list[int]:
     return tokens
 
 
-def seeded_model(config: Mapping[str, Any], device: str = "cpu") -> Any:
-    """A model in which every tensor matters: products keep their input's size, and no norm or bias is trivial."""
+def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation: float = 1) -> Any:
+    """A model whose products keep their input's size, and in which no norm or bias is trivial.
+
+    Sharper attention amplifies rounding from layer to layer. At a `score_deviation` of 1 a model of some 28
+    layers is about as sensitive to it as a trained one, and at 2 a model of two layers is.
+    """
     with torch.device(device):
         model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
     generator = torch.Generator(device).manual_seed(0)
@@ -113,7 +116,7 @@ def seeded_model(config: Mapping[str, Any], device: str = "cpu") -> Any:
         if name.endswith(("embed_tokens.weight", "lm_head.weight")):
             values *= LOGIT_DEVIATION
         if name.endswith(("q_proj.weight", "q_norm.weight")):
-            values *= SCORE_DEVIATION
+            values *= score_deviation
     return model
 
 

@@ -114,7 +114,9 @@ def written(tmp_path_factory):
     @functools.cache
     def write(model, dtype):
         folder = tmp_path_factory.mktemp(model)
-        seeded_model(CONFIGS[model]).to(dtype).save_pretrained(folder, max_shard_size="2MB")
+        seeded_model(CONFIGS[model], score_deviation=2).to(dtype).save_pretrained(
+            folder, max_shard_size="2MB"
+        )
         assert dtype != torch.float32 or (folder / "model.safetensors.index.json").exists()
         # The converter insists on a tokenizer.
         tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
