@@ -130,7 +130,7 @@ def reference_logits(model: Any, tokens: Sequence[int]) -> torch.Tensor:
 
 
 def affine_round_trip(weight: torch.Tensor, bits: int, group_size: int, stored: torch.dtype) -> torch.Tensor:
-    """In f32, what MLX's affine quantizer makes of `weight` when its scales and biases are of type `stored`."""
+    """In f32, what MLX's affine quantizer makes of `weight`, with scales and biases of type `stored`."""
     groups = weight.float().reshape(-1, group_size)
     low, high = groups.aminmax(dim=1, keepdim=True)
     top_code = 2**bits - 1

@@ -59,7 +59,8 @@ TEST(Formats, AffineCodesAreOneLittleEndianBitStream) {
                {6, "\x81\xB1\x40\x95\xF6\x91", {1, 6, 11, 16, 21, 26, 31, 36}},
                {8, "\x01\x06\x0B\x10\x80\xA0\xFF\x24", {1, 6, 11, 16, 128, 160, 255, 36}}};
   for (const auto& [bits, bytes, codes] : cases) {
-    const MatrixPtr matrix = one_row(32, {{"weight", {"U32", {1, bits}, bytes + bytes + bytes + bytes}},
+    const std::string row = formatted("{0}{0}{0}{0}", bytes);
+    const MatrixPtr matrix = one_row(32, {{"weight", {"U32", {1, bits}, row}},
                                           {"scales", {"BF16", {1, 1}, "\xC0\xBF"}},    // -1.5
                                           {"biases", {"BF16", {1, 1}, "\x40\x40"}}});  // 3
     EXPECT_EQ(matrix->format, WeightFormat::affine(bits, 32, FloatType::bf16));

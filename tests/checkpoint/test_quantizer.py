@@ -8,9 +8,8 @@ import torch  # before mlx, which would load a C++ library too old for it
 import mlx.core as mx
 import numpy as np
 import pytest
-from models.mlx_checkpoints import dequantize
-
 from compare_logits import affine_round_trip
+from models.mlx_checkpoints import dequantize
 
 COLUMNS = 384
 FORMATS = [("affine", bits, group_size) for bits in (2, 3, 4, 5, 6, 8) for group_size in (32, 64, 128)]

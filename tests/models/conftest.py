@@ -1,5 +1,4 @@
 import pytest
-
 from compare_logits import NoDevice, logits_program
 
 

@@ -5,10 +5,9 @@ import torch  # before mlx, which would load a C++ library too old for it
 # isort: split
 import mlx.core as mx
 import numpy as np
+from compare_logits import load_reference
 from mlx_lm import convert
 from mlx_lm.utils import load_model
-
-from compare_logits import load_reference
 
 
 def write_quantized(source, target, mode="affine", bits=None, group_size=None, recipe=None):

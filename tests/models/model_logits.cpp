@@ -1,10 +1,10 @@
 // Writes a model's logits for given tokens, for tests and tools to compare with other implementations.
 //
-// Each line of standard input is a job, and gets one line of standard output in reply:
-//   {"model": FOLDER, "device": "cpu", "tokens": [...], "output": FILE,
-//    "role": "prompt" or "generated", "chunk": rows in a step, "quantization": {"mode", "bits",
-//    "group_size"}}
-//   {} once FILE holds [tokens, vocabulary] in f32, or {"error": MESSAGE}, or {"no_device": MESSAGE}
+// Each line of standard input is a job:
+//   {"model": FOLDER, "device": "cpu", "tokens": [...], "output": FILE, "role": "prompt" or "generated",
+//    "chunk": ROWS_IN_A_STEP, "quantization": {"mode": "affine", "bits": 4, "group_size": 64}}
+// Each gets one line of standard output in reply: {} once FILE holds [tokens, vocabulary] in f32, or
+// {"error": MESSAGE}, or {"no_device": MESSAGE}.
 // Consecutive jobs on the same model and device share one compiled program.
 #include <fstream>
 #include <iostream>
@@ -65,7 +65,7 @@ class Worker {
     try {
       if (!backends_[device]) backends_[device] = open_backend(device, {.poison_memory = true});
     } catch (const Error& error) {
-      return {{"no_device", error.what()}};
+      return {{error.kind() == ErrorKind::device ? "error" : "no_device", error.what()}};
     }
     try {
       write_logits(program_for(*backends_[device], job), job);

@@ -1,4 +1,4 @@
-"""A published model on real text, as it comes and as mlx-lm's converter quantizes it. Run with -s for figures."""
+"""A published model on real text, as it comes and as mlx-lm's converter quantizes it."""
 
 import hashlib
 import shutil
@@ -8,12 +8,11 @@ from pydoc_data.topics import topics
 import pytest
 import torch
 import transformers
+from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, load_reference, mean_kl, reference_logits
 from models.mlx_checkpoints import load_dequantized_reference, write_quantized
 
-from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, load_reference, mean_kl, reference_logits
-
 TOKEN_COUNT = 2048
-# A row's arithmetic follows from its role, so generated rows too can go several to a step, which saves minutes.
+# A row's arithmetic follows from its role, so generated rows too can share a step, which saves minutes.
 CHUNKS = {"prompt": 128, "generated": 16}
 
 
@@ -37,7 +36,7 @@ def cache(build, real_model, tokens):
 
 
 def prepare(source, bits, tokens, cache):
-    """The checkpoint to run and transformers' logits for it. The logits are written last, as the mark of both."""
+    """The checkpoint to run and transformers' logits for it. The logits are cached last, to mark both."""
     checkpoint = cache / f"{bits}-bit" if bits else source
     logits = cache / f"logits-{bits or 'float'}.pt"
     if not logits.exists():

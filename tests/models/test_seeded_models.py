@@ -9,8 +9,6 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from models.mlx_checkpoints import load_dequantized_reference, write_quantized
-
 from compare_logits import (
     FLOAT_BOUND,
     MIN_DISTANCE_FROM_UNIFORM,
@@ -23,6 +21,7 @@ from compare_logits import (
     seeded_model,
     seeded_tokens,
 )
+from models.mlx_checkpoints import load_dequantized_reference, write_quantized
 
 VOCABULARY = 301
 TOKENS = seeded_tokens(70, VOCABULARY)  # two pages and a part
