@@ -1,1 +1,2 @@
 add_subdirectory(tokenizer)
+add_subdirectory(jinja)

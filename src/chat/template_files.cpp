@@ -1,0 +1,98 @@
+#include "chat/template_files.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/file.h"
+#include "text/jinja/budget.h"
+
+namespace scoria {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A link to nowhere is present: a damaged checkpoint must not pass for one without a template.
+bool is_present(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+std::optional<std::string> read_source_if_present(const fs::path& path) {
+  return is_present(path) ? std::optional(read_file(path, jinja::kMaxSourceBytes)) : std::nullopt;
+}
+
+Json read_object_if_present(const fs::path& path) {
+  return is_present(path) ? read_json_object(path) : Json::object();
+}
+
+// Null unless `json` is an object with a string under `key`.
+const std::string* find_string(const Json& json, const char* key) {
+  const auto found = json.find(key);
+  return found != json.end() ? found->get_ptr<const std::string*>() : nullptr;
+}
+
+// Whether `config`, which was read from `path`, has a template or a list of named ones.
+bool take_templates(const Json& config, const fs::path& path, TemplateSources& sources) {
+  const auto templates = config.find("chat_template");
+  if (templates == config.end() || templates->is_null()) return false;
+  if (templates->is_string()) {
+    sources.by_default = templates->get<std::string>();
+    return true;
+  }
+  for (const Json& entry : *templates) {
+    const std::string* name = find_string(entry, "name");
+    const std::string* source = find_string(entry, "template");
+    if (name == nullptr || source == nullptr) {
+      fail(ErrorKind::invalid_model, "chat_template in {} must be a string, or a list of names and templates",
+           printable(path.string()));
+    }
+    if (*name == "default") sources.by_default = *source;
+    if (*name == "tool_use") sources.tool_use = *source;
+  }
+  return !templates->empty();
+}
+
+// A token is a string, or an object with the string as its "content".
+void take_tokens(const Json& config, ChatTemplate::SpecialTokens& tokens) {
+  for (const auto& [name, value] : config.get_ref<const Json::object_t&>()) {
+    if (!name.ends_with("_token")) continue;
+    const std::string* text =
+        value.is_string() ? value.get_ptr<const std::string*>() : find_string(value, "content");
+    if (text != nullptr) tokens[name] = *text;
+  }
+}
+
+ChatTemplate::SpecialTokens read_special_tokens(const fs::path& folder, const Json& config) {
+  ChatTemplate::SpecialTokens tokens;
+  take_tokens(config, tokens);
+  const auto extra = config.find("extra_special_tokens");
+  if (extra != config.end() && extra->is_object()) take_tokens(*extra, tokens);
+  // The older file overrides the config, until the config describes the added tokens itself.
+  if (!config.contains("added_tokens_decoder")) {
+    take_tokens(read_object_if_present(folder / "special_tokens_map.json"), tokens);
+  }
+  return tokens;
+}
+
+}  // namespace
+
+TemplateSources read_template_files(const fs::path& folder) {
+  const fs::path config_path = folder / "tokenizer_config.json";
+  const Json config = read_object_if_present(config_path);
+  TemplateSources sources{
+      .by_default = read_source_if_present(folder / "chat_template.jinja"),
+      .tool_use = read_source_if_present(folder / "additional_chat_templates" / "tool_use.jinja"),
+      .special_tokens = read_special_tokens(folder, config)};
+  if (sources.by_default) return sources;
+
+  const fs::path legacy_path = folder / "chat_template.json";
+  const bool has_templates = take_templates(read_object_if_present(legacy_path), legacy_path, sources) ||
+                             take_templates(config, config_path, sources) || sources.tool_use;
+  if (has_templates && !sources.by_default) {
+    fail(ErrorKind::invalid_model, "{} has named chat templates, but none named 'default'",
+         printable(folder.string()));
+  }
+  return sources;
+}
+
+}  // namespace scoria
