@@ -13,6 +13,7 @@
 namespace scoria::tokenization {
 namespace {
 
+constexpr size_t kMergesPerBatch = 64;
 constexpr int kSeamBits = 22;
 constexpr size_t kMaxUncutWordBytes = 24;
 constexpr size_t kMaxScannedSymbols = 48;  // beyond this, a priority queue beats searching for the best merge
@@ -43,19 +44,36 @@ Bpe::Bpe(const ModelTables& tables, const BpeOptions& options)
   }
   if (options.unknown_token) unknown_ = vocabulary_.find(*options.unknown_token);
 
+  const std::span rules = tables.merges;
+  for (size_t first = 0; first < rules.size(); first += kMergesPerBatch) {
+    add_merges(rules.subspan(first, std::min(kMergesPerBatch, rules.size() - first)),
+               static_cast<int32_t>(first));
+  }
+}
+
+void Bpe::add_merges(std::span<const MergeRule> rules, int32_t first_rank) {
   std::string joined;
-  int32_t rank = 0;
-  for (const auto& [left, right] : tables.merges) {
-    joined.assign(left).append(right);
-    const int32_t left_id = vocabulary_.find(left);
-    const int32_t right_id = vocabulary_.find(right);
-    const int32_t result = vocabulary_.find(joined);
-    if (left_id == kNoToken || right_id == kNoToken || result == kNoToken) {
-      fail(ErrorKind::invalid_model, "the merge of {} and {} needs a token that the vocabulary lacks",
-           printable(left), printable(right));
-    }
+  for (const auto& [left, right] : rules) joined.append(left).append(right);
+  std::vector<std::string_view> texts;  // left, right and result of each rule
+  texts.reserve(3 * rules.size());
+  std::string_view rest = joined;
+  for (const auto& [left, right] : rules) {
+    texts.push_back(left);
+    texts.push_back(right);
+    texts.push_back(rest.substr(0, left.size() + right.size()));
+    rest.remove_prefix(texts.back().size());
+  }
+  const std::vector<int32_t> ids = vocabulary_.find_each(texts);
+  if (const size_t at = std::ranges::find(ids, kNoToken) - ids.begin(); at < ids.size()) {
+    fail(ErrorKind::invalid_model, "the vocabulary lacks {}, which the merge of {} and {} needs",
+         printable(texts[at]), printable(rules[at / 3].left), printable(rules[at / 3].right));
+  }
+  for (size_t i = 0; i < rules.size(); ++i) merges_.prefetch(ids[3 * i], ids[3 * i + 1]);
+  for (size_t i = 0; i < rules.size(); ++i) {
+    const auto& [left, right] = rules[i];
     if (left.empty() || right.empty()) continue;
-    merges_.insert(left_id, right_id) = {.rank = rank++, .result = result};
+    merges_.insert(ids[3 * i], ids[3 * i + 1]) = {.rank = first_rank + static_cast<int32_t>(i),
+                                                  .result = ids[3 * i + 2]};
     seams_[seam_index(last_character(left).code_point, first_character(right).code_point)] = true;
   }
 }

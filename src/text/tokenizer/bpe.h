@@ -36,6 +36,7 @@ class Bpe {
     int32_t result = kNoToken;
   };
 
+  void add_merges(std::span<const MergeRule> rules, int32_t first_rank);
   bool may_join(char32_t left, char32_t right) const;
 
   BpeOptions options_;

@@ -51,6 +51,7 @@ class TableReader {
 
   void read_merges() {
     if (accept(']')) return;
+    tables_.merges.reserve(2 * tables_.vocabulary.size());  // as many as SentencePiece conversions have
     do {
       if (accept('[')) {
         const std::string_view left = read_string();
@@ -85,8 +86,10 @@ class TableReader {
   std::string_view read_string() {
     expect('"', "a token in quotes");
     char* const text = at_;
-    char* out = at_;
-    while (*at_ != '"') {
+    char* out = text;
+    while (*out != '"' && *out != '\\' && static_cast<unsigned char>(*out) >= 0x20) ++out;
+    at_ = out;
+    while (*at_ != '"') {  // from the first escape on, the text moves left
       if (static_cast<unsigned char>(*at_) < 0x20) refuse("a closing quote");
       if (*at_ != '\\') {
         *out++ = *at_++;
@@ -133,7 +136,7 @@ class TableReader {
   }
 
   void skip_whitespace() {
-    char* at = at_;  // a local, because a store through `at_` could be to `at_` itself
+    char* at = at_;  // a local stays in a register
     while (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t') ++at;
     at_ = at;
   }

@@ -28,6 +28,8 @@ class PairMap {
     return slot.value;
   }
 
+  void prefetch(int32_t first, int32_t second) const { __builtin_prefetch(&slots_[home(first, second)]); }
+
  private:
   struct Slot {
     int32_t first = -1;
@@ -35,10 +37,13 @@ class PairMap {
     Value value{};
   };
 
+  size_t home(int32_t first, int32_t second) const {
+    return (first * uint64_t{0x9E3779B97F4A7C15} + second * uint64_t{0xC2B2AE3D27D4EB4F}) >> shift_;
+  }
+
   // Of the pair's slot, or else of the free slot where it belongs.
   size_t position(int32_t first, int32_t second) const {
-    const uint64_t hash = first * uint64_t{0x9E3779B97F4A7C15} + second * uint64_t{0xC2B2AE3D27D4EB4F};
-    for (size_t at = hash >> shift_;; at = (at + 1) & (slots_.size() - 1)) {
+    for (size_t at = home(first, second);; at = (at + 1) & (slots_.size() - 1)) {
       const Slot& slot = slots_[at];
       if (slot.first < 0 || (slot.first == first && slot.second == second)) return at;
     }

@@ -39,6 +39,19 @@ int32_t Vocabulary::find(std::string_view text) const {
   return slots_[position(text, hash_of(text))].id;
 }
 
+std::vector<int32_t> Vocabulary::find_each(std::span<const std::string_view> texts) const {
+  const size_t mask = slots_.size() - 1;
+  std::vector<uint64_t> hashes(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i) {
+    hashes[i] = hash_of(texts[i]);
+    __builtin_prefetch(&slots_[hashes[i] & mask]);
+  }
+  for (const uint64_t hash : hashes) __builtin_prefetch(texts_[slots_[hash & mask].id].data());
+  std::vector<int32_t> ids(texts.size());
+  for (size_t i = 0; i < texts.size(); ++i) ids[i] = slots_[position(texts[i], hashes[i])].id;
+  return ids;
+}
+
 size_t Vocabulary::position(std::string_view text, uint64_t hash) const {
   const size_t mask = slots_.size() - 1;
   for (size_t at = hash & mask;; at = (at + 1) & mask) {

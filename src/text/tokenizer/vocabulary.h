@@ -45,6 +45,8 @@ class Vocabulary {
 
   // A token's id, or kNoToken.
   int32_t find(std::string_view text) const;
+  // The same for a few hundred texts, and faster: their cache misses overlap.
+  std::vector<int32_t> find_each(std::span<const std::string_view> texts) const;
   const TokenStrings& texts() const { return texts_; }
   int32_t count() const { return count_; }
 

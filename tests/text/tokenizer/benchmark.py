@@ -57,12 +57,8 @@ def report(name, path):
         f"100,000 tokens {float(encode):.1f} ms (library {reference_encode:.0f})"
     )
     if "--runs" in sys.argv:
-        runs = long_runs(1 << 20)
-        times = [float(reply[0]) for reply in subject.ask(["time-encode", packed(run)] for run in runs)]
-        print(
-            "  a megabyte of",
-            ", ".join(f"{run[:3]!r} {ms:.0f} ms" for run, ms in zip(runs, times, strict=True)),
-        )
+        replies = subject.ask(["time-encode", packed(run)] for run in long_runs(1 << 20))
+        print(f"  slowest megabyte run: {max(float(reply[0]) for reply in replies):.0f} ms")
 
 
 if __name__ == "__main__":

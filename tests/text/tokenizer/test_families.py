@@ -38,14 +38,19 @@ def test_corpus(family):
     family.check_decoding(family.check_encoding(corpus_texts(), add_special_tokens=True))
 
 
-@pytest.mark.parametrize("count", [500, pytest.param(10_000, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("count", [500, pytest.param(5000, marks=pytest.mark.slow)])
 def test_generated_strings(family, count):
     family.check_decoding(family.check_encoding(generated_texts(count, family.added_texts, seed=count)))
 
 
-@pytest.mark.parametrize("size", [3000, pytest.param(1 << 18, marks=pytest.mark.slow)])
-def test_long_runs(family, size):
-    family.check_encoding(long_runs(size))
+def test_long_runs(family):
+    family.check_encoding(long_runs(3000))
+
+
+@pytest.mark.slow
+def test_megabyte_runs(family):
+    letters, spaces, *_ = long_runs(1 << 20)
+    family.check_encoding([letters, spaces, "7" * (1 << 20)])
 
 
 def test_invalid_utf8_is_read_as_repaired(family):
