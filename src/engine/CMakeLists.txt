@@ -1,0 +1,7 @@
+scoria_library(engine
+  SOURCES core.cpp engine.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp placement.cpp
+          reply_writer.cpp scheduler.cpp step_loop.cpp stop_strings.cpp text_codec.cpp validation.cpp
+  PUBLIC scoria_state
+  PRIVATE scoria_chat scoria_devices scoria_models scoria_tokenizer scoria_utf8)
+
+add_library(scoria::scoria ALIAS scoria_engine)

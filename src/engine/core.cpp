@@ -1,0 +1,104 @@
+#include "engine/core.h"
+
+#include <algorithm>
+#include <future>
+#include <map>
+
+#include "backend/devices.h"
+#include "engine/placement.h"
+#include "engine/validation.h"
+#include "models/model.h"
+
+namespace scoria {
+namespace {
+
+Model load_graph(const EngineOptions& options) {
+  engine::validate(options);
+  LoadOptions load{.random_weights = options.random_weights};
+  if (const auto& quantize = options.quantize) {
+    load.quantization = {.mode = quantize->mode, .bits = quantize->bits, .group_size = quantize->group_size};
+  }
+  return load_model(options.model, load);
+}
+
+engine::TextCodec load_codec(const EngineOptions& options) {
+  std::error_code unreadable;
+  if (options.random_weights && !std::filesystem::exists(options.model / "tokenizer.json", unreadable))
+    return {};
+  return engine::TextCodec(options.model);
+}
+
+std::string commonest_format(const graph::Graph& graph) {
+  std::map<std::string, int64_t> weights;
+  for (const MatrixPtr& matrix : graph::matrices_of(graph)) {
+    weights[to_string(matrix->format)] += matrix->rows * matrix->columns;
+  }
+  return std::ranges::max_element(weights, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+DeviceInfo describe(const DeviceDescription& device) {
+  return {.id = device.id,
+          .name = device.name,
+          .kernels = device.kernels,
+          .memory_bytes = device.memory_bytes,
+          .automatic = device.rank >= 0};
+}
+
+EngineInfo describe(const Model& model, const engine::Placement& placement) {
+  return {
+      .model = {.family = model.family,
+                .weight_format = commonest_format(model.graph),
+                .parameters = model.parameter_count,
+                .layers = static_cast<int>(model.graph.states.size()),
+                .vocabulary = model.vocabulary_size,
+                .context_length = model.context_length,
+                .weight_bytes_per_token = graph::weight_bytes_per_token(model.graph),
+                .end_tokens = model.end_tokens,
+                .sampling_defaults = {.temperature = model.sampling.temperature,
+                                      .top_k = model.sampling.top_k,
+                                      .top_p = model.sampling.top_p,
+                                      .min_p = model.sampling.min_p,
+                                      .repetition_penalty = model.sampling.repetition_penalty}},
+      .device = describe(placement.device),
+      .memory = placement.memory,
+  };
+}
+
+}  // namespace
+
+std::vector<DeviceInfo> list_devices() {
+  std::vector<DeviceInfo> devices;
+  for (const DeviceDescription& device : available_devices()) devices.push_back(describe(device));
+  return devices;
+}
+
+EngineInfo inspect(const EngineOptions& options) {
+  const Model model = load_graph(options);
+  return describe(model, engine::place(model, options));
+}
+
+engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen_backend) {
+  const std::shared_future<TextCodec> loading_codec =
+      std::async(std::launch::async, load_codec, std::cref(options));
+  const Model model = load_graph(options);
+  Placement placement =
+      chosen_backend ? place(model, options, std::move(chosen_backend)) : place(model, options);
+  require_fit(placement, options);
+  info = describe(model, placement);
+  backend = std::move(placement.backend);
+  // A missing tokenizer has shown by now, and need not wait for the weights to be reported.
+  if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();
+  program = backend->compile(model.graph, placement.scheduling.capacity);
+
+  codec = loading_codec.get();
+  std::vector<Token>& end_tokens = info.model.end_tokens;
+  if (const auto token = codec.end_token(); token && !std::ranges::binary_search(end_tokens, *token)) {
+    end_tokens.insert(std::ranges::lower_bound(end_tokens, *token), *token);
+  }
+  loop.emplace(*program, StepLoopOptions{.scheduling = placement.scheduling,
+                                         .steps_in_flight = placement.steps_in_flight,
+                                         .max_queue = options.max_queue,
+                                         .on_step = options.on_step});
+}
+
+}  // namespace scoria

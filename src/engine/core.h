@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "backend/backend.h"
+#include "engine/step_loop.h"
+#include "engine/text_codec.h"
+#include "scoria/engine.h"
+
+namespace scoria::engine {
+
+// What is behind an Engine.
+class Core {
+ public:
+  // On `chosen_backend` if there is one, and otherwise on the device that `options` name.
+  Core(const EngineOptions& options, std::unique_ptr<Backend> chosen_backend);
+
+  static Engine wrap(std::unique_ptr<Core> core) { return Engine(std::move(core)); }
+  static Core& of(Engine& engine) { return *engine.core_; }
+
+  // Each outlives those below it.
+  EngineInfo info;
+  TextCodec codec;
+  std::unique_ptr<Backend> backend;
+  std::unique_ptr<Program> program;
+  std::optional<StepLoop> loop;
+};
+
+}  // namespace scoria::engine

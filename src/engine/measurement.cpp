@@ -1,0 +1,33 @@
+#include "engine/measurement.h"
+
+#include "engine/core.h"
+
+namespace scoria::engine {
+
+int64_t peak_memory_bytes(Engine& engine) {
+  Core& core = Core::of(engine);
+  int64_t bytes = 0;
+  core.loop->run_between_steps([&] { bytes = core.program->peak_memory_bytes(); });
+  return bytes;
+}
+
+double measure_bandwidth(Engine& engine) {
+  Core& core = Core::of(engine);
+  double bandwidth = 0;
+  core.loop->run_between_steps([&] { bandwidth = core.backend->measure_bandwidth(); });
+  return bandwidth;
+}
+
+void start_profile(Engine& engine) {
+  Core& core = Core::of(engine);
+  core.loop->run_between_steps([&] { core.program->start_profile(); });
+}
+
+std::vector<KernelTime> finish_profile(Engine& engine) {
+  Core& core = Core::of(engine);
+  std::vector<KernelTime> kernels;
+  core.loop->run_between_steps([&] { kernels = core.program->finish_profile(); });
+  return kernels;
+}
+
+}  // namespace scoria::engine

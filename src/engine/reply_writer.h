@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "engine/scheduler.h"
+#include "engine/stall_probe.h"
+#include "engine/stop_strings.h"
+#include "engine/text_codec.h"
+#include "scoria/event.h"
+#include "text/tokenizer/detokenizer.h"
+
+namespace scoria::engine {
+
+// Turns one request's rows into its events, and notices where its reply ends.
+class ReplyWriter {
+ public:
+  // `end_tokens` is sorted, and outlives the writer.
+  ReplyWriter(const Request& request, int prompt_tokens, const TextCodec& codec,
+              std::span<const Token> end_tokens, Clock::time_point submitted);
+
+  void mark_started(Clock::time_point now);
+  Event score(const RowResult& row) const;
+  Event write(const RowResult& row, Clock::time_point now);
+
+  // At an end token or a stop string.
+  bool has_stopped() const { return saw_end_token_ || stop_strings_.match(); }
+
+  // The last event. `otherwise` is the reason unless the reply has stopped by itself.
+  Event finish(FinishReason otherwise);
+  Event fail(const Error& error);
+
+ private:
+  Event describe(EventKind kind, const RowResult& row, bool with_logprobs) const;
+  Event conclude(EventKind kind);
+
+  bool wants_logprobs_;
+  int top_logprobs_;
+  bool wants_logits_;
+  bool ignore_end_tokens_;
+  std::span<const Token> end_tokens_;
+
+  std::optional<Detokenizer> detokenizer_;
+  StopStrings stop_strings_;
+  bool saw_end_token_ = false;
+  Clock::time_point submitted_;
+  Usage usage_;
+  Timings timings_;
+};
+
+}  // namespace scoria::engine

@@ -1,0 +1,222 @@
+#include "engine/step_loop.h"
+
+#include <utility>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace scoria::engine {
+namespace {
+
+// Calls a user's function, which must not take the loop down with it. Returns whether it went well.
+template <typename Function, typename Argument>
+bool call_guarded(const char* name, const Function& function, Argument&& argument) {
+  try {
+    function(std::forward<Argument>(argument));
+    return true;
+  } catch (const std::exception& error) {
+    warn(formatted("{} threw {}", name, printable(error.what())));
+  } catch (...) {
+    warn(formatted("{} threw an exception", name));
+  }
+  return false;
+}
+
+}  // namespace
+
+StepLoop::StepLoop(Program& program, StepLoopOptions options)
+    : program_(program), options_(std::move(options)), scheduler_(options_.scheduling) {
+  totals_.pages = published_.pages = options_.scheduling.capacity.pages;
+  thread_ = std::thread([this] { run(); });
+}
+
+StepLoop::~StepLoop() {
+  {
+    const std::lock_guard lock(mutex_);
+    is_stopping_ = true;
+  }
+  wake_.notify_one();
+  thread_.join();
+}
+
+std::shared_ptr<Control> StepLoop::submit(Task task, ReplyWriter writer, EventCallback on_event) {
+  auto control = std::make_shared<Control>();
+  control->any_cancelled = any_cancelled_;
+  auto job = std::make_unique<Job>(std::move(task), std::move(writer), std::move(on_event), control);
+  {
+    const std::lock_guard lock(mutex_);
+    if (failure_) throw Error(*failure_);
+    if (is_stopping_) fail(ErrorKind::overloaded, "the engine is shutting down and takes no more requests");
+    if (open_requests_ >= int64_t{options_.max_queue} + options_.scheduling.capacity.sequences) {
+      fail(ErrorKind::overloaded, "the queue is full, with {} requests running or waiting; try again later",
+           open_requests_);
+    }
+    arrivals_.push_back(std::move(job));
+    ++open_requests_;
+  }
+  wake_.notify_one();
+  return control;
+}
+
+void StepLoop::run_between_steps(std::function<void()> action) {
+  std::packaged_task<void()> task([this, action = std::move(action)] {
+    if (failure_) throw Error(*failure_);
+    action();
+  });
+  std::future<void> done = task.get_future();
+  {
+    const std::lock_guard lock(mutex_);
+    pending_actions_.push_back(std::move(task));
+  }
+  wake_.notify_one();
+  done.get();
+}
+
+Statistics StepLoop::statistics() const {
+  const std::lock_guard lock(mutex_);
+  Statistics statistics = published_;
+  statistics.queued += static_cast<int>(arrivals_.size());
+  return statistics;
+}
+
+// Each turn either submits a step or retires one, so arrivals and cancellations are seen between any two.
+void StepLoop::run() {
+  while (take_arrivals()) {
+    end_cancelled_jobs();
+    if (!ended_.empty()) send_events();
+    try {
+      const bool may_submit = actions_.empty() && scheduler_.steps_in_flight() < options_.steps_in_flight;
+      if (!failure_ && !(may_submit && submit_step()) && scheduler_.steps_in_flight() > 0) retire_step();
+    } catch (const std::exception& error) {
+      fail_device(error.what());
+    }
+    while (failure_ && !jobs_.empty()) end_job(jobs_.begin(), jobs_.begin()->second->writer.fail(*failure_));
+    send_events();
+    if (failure_ || scheduler_.steps_in_flight() == 0) {
+      for (std::packaged_task<void()>& action : actions_) action();
+      actions_.clear();
+    }
+  }
+}
+
+// Sleeps while there is nothing to do. Returns false when it is time to leave.
+bool StepLoop::take_arrivals() {
+  std::unique_lock lock(mutex_);
+  const auto has_work = [&] {
+    return open_requests_ > 0 || !pending_actions_.empty() || (!failure_ && scheduler_.steps_in_flight() > 0);
+  };
+  wake_.wait(lock, [&] { return has_work() || is_stopping_; });
+  if (!has_work()) return false;
+
+  for (std::unique_ptr<Job>& job : arrivals_) {
+    if (job->control->is_cancelled) *any_cancelled_ = true;  // the signal may have come and gone already
+    const SequenceId id = scheduler_.add(std::move(job->task));
+    jobs_.emplace(id, std::move(job));
+  }
+  published_.queued += static_cast<int>(arrivals_.size());
+  arrivals_.clear();
+  for (std::packaged_task<void()>& action : pending_actions_) actions_.push_back(std::move(action));
+  pending_actions_.clear();
+  if (is_stopping_) {
+    for (const auto& [id, job] : jobs_) job->control->cancel();
+  }
+  return true;
+}
+
+void StepLoop::end_cancelled_jobs() {
+  if (!any_cancelled_->exchange(false)) return;
+  for (auto next = jobs_.begin(); next != jobs_.end();) {
+    const auto job = next++;
+    if (job->second->control->is_cancelled) end_job(job, job->second->writer.finish(FinishReason::cancelled));
+  }
+}
+
+// Returns false if there was nothing to submit.
+bool StepLoop::submit_step() {
+  const int ahead = scheduler_.steps_in_flight();
+  const Step step = scheduler_.plan();
+  const Clock::time_point now = Clock::now();
+  for (const SequenceId id : scheduler_.started()) jobs_.at(id)->writer.mark_started(now);
+  if (step.empty()) return false;
+
+  const int64_t index = totals_.steps + ahead;
+  StepRecord& record = records_[index % records_.size()];
+  record = {.index = index, .submitted = now, .sequences = static_cast<int>(step.size())};
+  for (const Segment& segment : step) {
+    (segment.role == Role::prompt ? record.prompt_rows : record.generated_rows) += segment.tokens.size();
+  }
+  totals_.batch_size = record.sequences;
+  if (ahead == 0) probe_.step_began(now);
+  send_events();  // there are none, but the counters should not lag by a step that is computed in submit()
+  program_.submit(step);
+  return true;
+}
+
+void StepLoop::retire_step() {
+  const std::span<const Output> outputs = program_.wait();
+  StepRecord& record = records_[totals_.steps++ % records_.size()];
+  record.finished = Clock::now();
+  probe_.step_ended(record.finished, scheduler_.steps_in_flight() > 1);
+
+  for (const RowResult& result : scheduler_.retire(outputs)) {
+    const auto job = jobs_.find(result.sequence);
+    ReplyWriter& writer = job->second->writer;
+    if (result.kind == RowResult::Kind::not_finite) {
+      end_job(job,
+              writer.fail(Error(ErrorKind::device,
+                                formatted("the logits for position {} are not finite; the checkpoint may "
+                                          "be damaged, or too large in range for this device",
+                                          result.position))));
+      continue;
+    }
+    if (result.kind == RowResult::Kind::scored) {
+      outbox_.emplace_back(job->second.get(), writer.score(result));
+    } else if (result.kind == RowResult::Kind::generated) {
+      outbox_.emplace_back(job->second.get(), writer.write(result, record.finished));
+      ++totals_.generated_tokens;
+    }
+    if (writer.has_stopped() || result.is_last) end_job(job, writer.finish(FinishReason::length));
+  }
+  if (options_.on_step) call_guarded("the step observer", options_.on_step, record);
+}
+
+// The program's state is unknown from here on, so it is never used again.
+void StepLoop::fail_device(std::string_view cause) {
+  const std::lock_guard lock(mutex_);
+  failure_.emplace(ErrorKind::device,
+                   formatted("the device failed, and the model must be loaded again: {}", cause));
+  probe_.mark_unhealthy();
+}
+
+void StepLoop::end_job(Jobs::iterator job, Event last) {
+  last.outcome.usage.cached_tokens = scheduler_.end(job->first);
+  outbox_.emplace_back(job->second.get(), std::move(last));
+  ended_.push_back(std::move(job->second));
+  jobs_.erase(job);
+  ++totals_.requests;
+}
+
+// Counters go first: whoever has seen a request's last event finds it counted, and its place free.
+void StepLoop::send_events() {
+  const SchedulerCounters counters = scheduler_.counters();
+  totals_.queued = counters.queued;
+  totals_.running = counters.running;
+  totals_.pages_in_use = counters.pages_in_use;
+  totals_.pages_cached = counters.pages_cached;
+  totals_.prompt_tokens = counters.prompt_tokens;
+  totals_.cached_tokens = counters.cached_tokens;
+  totals_.preemptions = counters.preemptions;
+  totals_.evictions = counters.evictions;
+  {
+    const std::lock_guard lock(mutex_);
+    published_ = totals_;
+    open_requests_ -= static_cast<int64_t>(ended_.size());
+  }
+  for (auto& [job, event] : outbox_) {
+    if (!call_guarded("an event callback", job->on_event, std::move(event))) job->control->cancel();
+  }
+  outbox_.clear();
+  ended_.clear();
+}
+
+}  // namespace scoria::engine

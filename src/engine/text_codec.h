@@ -1,0 +1,39 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "chat/chat_template.h"
+#include "scoria/request.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace scoria::engine {
+
+// A checkpoint's tokenizer and chat template, and what they say about BOS and the end of a turn. Immutable.
+class TextCodec {
+ public:
+  // Knows no text: it takes only prompts given as tokens.
+  TextCodec() = default;
+  explicit TextCodec(const std::filesystem::path& folder);
+
+  std::vector<Token> encode(const Prompt& prompt) const;
+
+  bool has_tokenizer() const { return tokenizer_.has_value(); }
+  bool has_chat_template() const { return template_.has_value(); }
+  // Throws if there is none.
+  const Tokenizer& tokenizer() const;
+  std::optional<Token> end_token() const { return end_token_; }
+
+ private:
+  std::vector<Token> encode_chat(const ChatPrompt& prompt) const;
+  std::vector<Token> with_one_bos(std::vector<Token> tokens) const;
+
+  std::optional<Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> template_;
+  std::optional<Error> template_error_;  // kept for chat prompts, so that raw ones still work
+  std::optional<Token> bos_;             // only if the model uses it
+  std::optional<Token> end_token_;
+};
+
+}  // namespace scoria::engine

@@ -1,0 +1,20 @@
+// Checks what callers pass in, before any work is done on it.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "engine/scheduler.h"
+#include "scoria/engine.h"
+
+namespace scoria::engine {
+
+void validate(const EngineOptions& options);
+
+// `what` names them in the error: "the prompt".
+void validate_tokens(std::span<const Token> tokens, int vocabulary, const char* what);
+
+// Checks the request, whose prompt is `tokens`, and fills in its defaults.
+Task make_task(const Request& request, std::vector<Token> tokens, const EngineInfo& info);
+
+}  // namespace scoria::engine

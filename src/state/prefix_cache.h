@@ -1,0 +1,94 @@
+// Who holds each KV page, and which full pages can be found again by what they hold.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "state/page_pool.h"
+
+namespace scoria::state {
+
+inline constexpr int32_t kNoPage = -1;
+
+// All that decides a full page's bits on one program. Keys are compared whole, so no hash can collide.
+struct PageKey {
+  int32_t parent = kNoPage;         // the published page that holds the tokens before these
+  int prompt_tokens = kPageTokens;  // how many of these ran as prompt, ahead of the generated ones
+  std::array<int32_t, kPageTokens> tokens{};
+  std::string scope;  // of a first page; later ones inherit it through their parent
+
+  auto operator<=>(const PageKey&) const = default;
+};
+
+// A page is free, held by one or more sequences, or idle: published, held by none, and there to be evicted.
+// Whoever holds a published page must also hold its parent.
+//
+// Eviction is GreedyDual. A released prefix is worth the current floor plus its length in pages; the page
+// worth least goes first, from the end of its prefix, and lifts the floor to its worth. So a long
+// conversation outlasts many short requests, and still ages out once nobody returns to it.
+class PrefixCache {
+ public:
+  explicit PrefixCache(int pages) : pool_(pages) {}
+
+  int size() const { return pool_.size(); }
+  int idle_pages() const { return static_cast<int>(idle_.size()); }
+  int available_pages() const { return pool_.free_pages() + idle_pages(); }
+  int64_t evictions() const { return evictions_; }
+
+  // A page to write into: a free one, or else an evicted one. One must be available.
+  int32_t allocate();
+
+  std::optional<int32_t> find(const PageKey& key) const;
+  bool is_idle(int32_t page) const { return entries_[page].holders == 0; }
+  // Adds a holder to a published page.
+  void hold(int32_t page);
+
+  // Makes a full page findable, and returns it. If another page has that key already, returns that one, now
+  // held as well, and the caller should release its own.
+  int32_t publish(int32_t page, PageKey key);
+
+  // Drops one holder from each page. Published pages must come as a whole prefix, in one call.
+  void release(std::span<const int32_t> pages);
+
+  // Aborts unless the books balance. `held` names each page once for each of its holders.
+  void check_integrity(std::span<const int32_t> held) const;
+
+ private:
+  using Index = std::map<PageKey, int32_t>;
+
+  // Orders idle pages for eviction. A page always ranks after its descendants.
+  struct Rank {
+    int64_t worth = 0;
+    int64_t release = 0;  // among equals, the one released longest ago goes first
+    int height = 0;       // minus its distance from the first page
+    int32_t page = kNoPage;
+
+    auto operator<=>(const Rank&) const = default;
+  };
+
+  struct Entry {
+    int holders = 0;
+    std::optional<Index::iterator> key;  // if published
+    Rank rank;
+  };
+
+  void evict();
+
+  PagePool pool_;
+  std::vector<Entry> entries_;  // by page, up to the highest one ever taken
+  Index index_;
+  std::set<Rank> idle_;
+  int64_t floor_ = 0;
+  int64_t releases_ = 0;
+  int64_t evictions_ = 0;
+};
+
+}  // namespace scoria::state

@@ -1,0 +1,16 @@
+# Optimized, unlike the tests themselves, because the property test spends its time here.
+add_library(scoria_engine_fixtures STATIC hash_device.cpp tiny_model.cpp)
+target_include_directories(scoria_engine_fixtures PUBLIC ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(scoria_engine_fixtures PUBLIC scoria::scoria)
+
+scoria_test(scheduler SOURCES output_test.cpp scheduler_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test(engine SOURCES engine_test.cpp invariance_test.cpp LIBRARIES scoria_engine_fixtures)
+
+# The example in the manual is built as it stands there.
+set(manual ${PROJECT_SOURCE_DIR}/docs/api.md)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${manual})
+file(READ ${manual} manual_text)
+string(REGEX MATCH "```cpp\n([^`]*)```" example "${manual_text}")
+set(example "${CMAKE_MATCH_1}")
+file(CONFIGURE OUTPUT api_example.cpp CONTENT "@example@" @ONLY)
+scoria_test_program(api_example SOURCES ${CMAKE_CURRENT_BINARY_DIR}/api_example.cpp LIBRARIES scoria::scoria)

@@ -1,0 +1,199 @@
+#include "engine/hash_device.h"
+
+#include <algorithm>
+#include <deque>
+#include <stdexcept>
+
+#include "base/integers.h"
+#include "base/random.h"
+
+namespace scoria::testing {
+namespace {
+
+void require(bool holds, const char* rule) {
+  if (!holds) throw std::logic_error(rule);
+}
+
+// What a row stores, given the digest of all that is stored before it.
+uint64_t cell(const HashDevice& device, uint64_t digest, int position, int32_t token, Role role) {
+  const bool marks_role = role == Role::generated && !device.roles_agree;
+  return keyed_random(digest + position, token * 2 + (marks_role ? 1 : 0));
+}
+
+uint64_t absorb(uint64_t digest, uint64_t stored) {
+  return mix64(digest ^ stored);
+}
+
+float logit(uint64_t digest, int token) {
+  return static_cast<float>(keyed_random(digest, token) >> 40) * 0x1p-21F;
+}
+
+// `edits` is by token.
+int32_t draw(const HashDevice& device, uint64_t digest, const Sampling& sampling,
+             std::span<const LogitEdit> edits) {
+  uint64_t hash = digest + sampling.seed;
+  for (int token = 0; token < device.vocabulary; ++token) {
+    hash = keyed_random(hash, std::llround(64 * edited_logit(1, edits[token], sampling)));
+  }
+  return static_cast<int32_t>(hash % device.vocabulary);
+}
+
+class HashProgram final : public Program {
+ public:
+  HashProgram(HashDevice device, const Capacity& capacity)
+      : device_(std::move(device)), capacity_(capacity), last_sampled_(capacity.sequences) {}
+
+  void submit(Step step) override {
+    check(step);
+    if (device_.on_submit) device_.on_submit(step);
+    Result& result = queued_.emplace_back();
+    for (const Segment& segment : step) run(segment, result);
+  }
+
+  std::span<const Output> wait() override {
+    require(!queued_.empty(), "a step is in flight");
+    if (device_.on_wait) device_.on_wait();
+    returned_ = std::move(queued_.front());
+    queued_.pop_front();
+    return returned_.outputs;
+  }
+
+  void wipe_pages(std::span<const int32_t> pages) override {
+    for (const int32_t page : pages) std::fill_n(&at(page, 0), kPageTokens, 0);
+  }
+
+  int64_t peak_memory_bytes() const override { return static_cast<int64_t>(cells_.size()); }
+  void start_profile() override { require(queued_.empty(), "no step is in flight when a profile starts"); }
+  std::vector<KernelTime> finish_profile() override {
+    require(queued_.empty(), "no step is in flight when a profile ends");
+    return {{.name = "hash"}};
+  }
+
+ private:
+  struct Result {
+    std::vector<Output> outputs;
+    std::vector<std::vector<float>> logits;
+  };
+
+  void check(Step step) const {
+    require(!step.empty() && queued_.size() < kStepsInFlight, "the step is neither empty nor a third");
+    int rows = 0;
+    int outputs = 0;
+    for (const Segment& segment : step) {
+      const int end = segment.start + static_cast<int>(segment.tokens.size());
+      rows += end - segment.start;
+      outputs += segment.outputs;
+      require(segment.start < end && segment.outputs <= end - segment.start, "outputs are among the rows");
+      require(end <= capacity_.context && segment.pages.size() >= ceil_div(end, kPageTokens),
+              "pages cover it");
+      require(std::ranges::max(segment.pages) < capacity_.pages, "pages exist");
+      require(std::ranges::count(step, segment.slot, &Segment::slot) == 1, "slots are distinct");
+      for (int index = segment.start / kPageTokens; index < ceil_div(end, kPageTokens); ++index) {
+        for (const Segment& other : step) {
+          require(std::ranges::count(other.pages, segment.pages[index]) == (&other == &segment ? 1 : 0),
+                  "no segment reads a page that another writes");
+        }
+      }
+    }
+    require(rows <= capacity_.rows && outputs <= capacity_.outputs, "the step fits the capacity");
+  }
+
+  uint64_t& at(int32_t page, int position) {
+    cells_.resize(std::max<size_t>(cells_.size(), (page + 1) * kPageTokens));
+    return cells_[page * kPageTokens + position % kPageTokens];
+  }
+
+  void run(const Segment& segment, Result& result) {
+    const auto stored = [&](int position) -> uint64_t& {
+      return at(segment.pages[position / kPageTokens], position);
+    };
+    uint64_t digest = 0;
+    for (int position = 0; position < segment.start; ++position) digest = absorb(digest, stored(position));
+
+    for (int row = 0; row < segment.tokens.size(); ++row) {
+      const int position = segment.start + row;
+      const bool is_fed_back = segment.tokens[row] == kLastSampled;
+      const int32_t input = is_fed_back ? last_sampled_.at(segment.slot) : segment.tokens[row];
+      digest = absorb(digest, stored(position) = cell(device_, digest, position, input, segment.role));
+      if (row + segment.outputs < segment.tokens.size()) continue;
+
+      std::vector<LogitEdit> edits(device_.vocabulary);
+      for (const LogitEdit& edit : segment.sampling.edits) edits.at(edit.token) = edit;
+      if (is_fed_back) {
+        edits[input].seen = 1;
+        ++edits[input].generated;
+      }
+      Output output{.token = draw(device_, digest, segment.sampling, edits)};
+      if (device_.script) output.token = device_.script(position, input).value_or(output.token);
+      if (segment.keep_logits) {
+        std::vector<float>& logits = result.logits.emplace_back(device_.vocabulary);
+        for (int token = 0; token < device_.vocabulary; ++token) logits[token] = logit(digest, token);
+        output.logits = logits;
+      }
+      last_sampled_.at(segment.slot) = std::max(output.token, 0);
+      result.outputs.push_back(output);
+    }
+  }
+
+  HashDevice device_;
+  Capacity capacity_;
+  std::vector<int32_t> last_sampled_;
+  std::vector<uint64_t> cells_;
+  std::deque<Result> queued_;
+  Result returned_;
+};
+
+class HashBackend final : public Backend {
+ public:
+  explicit HashBackend(HashDevice device) : device_(std::move(device)) {}
+
+  DeviceDescription description() const override {
+    return {.id = device_.id, .name = "hash", .kernels = "none", .memory_bytes = device_.memory_bytes};
+  }
+  int preferred_rows() const override { return device_.preferred_rows; }
+  bool roles_agree() const override { return device_.roles_agree; }
+  MemoryEstimate estimate(const graph::Graph&, const Capacity&) const override { return device_.estimate; }
+  double measure_bandwidth() override { return 1e9; }
+
+  std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) override {
+    if (device_.on_compile) device_.on_compile();
+    device_.vocabulary = graph[graph.logits].width;
+    return make_program(device_, capacity);
+  }
+
+ private:
+  HashDevice device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Program> make_program(const HashDevice& device, const Capacity& capacity) {
+  return std::make_unique<HashProgram>(device, capacity);
+}
+
+std::unique_ptr<Backend> make_backend(const HashDevice& device) {
+  return std::make_unique<HashBackend>(device);
+}
+
+ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt, int max_tokens,
+                         const Sampling& sampling) {
+  const auto prompt_length = static_cast<int>(prompt.size());
+  ExpectedRun run{.tokens = std::move(prompt)};
+  std::vector<LogitEdit> edits(device.vocabulary);
+  for (const LogitEdit& edit : sampling.edits) edits[edit.token].bias = edit.bias;
+  uint64_t digest = 0;
+  for (int position = 0; position < run.tokens.size(); ++position) {
+    const int32_t token = run.tokens[position];
+    const Role role = position < prompt_length ? Role::prompt : Role::generated;
+    edits[token].seen = 1;
+    edits[token].generated += role == Role::generated ? 1 : 0;
+    digest = absorb(digest, cell(device, digest, position, token, role));
+    run.first_logit.push_back(logit(digest, 0));
+    if (position + 1 >= prompt_length && run.tokens.size() < prompt_length + max_tokens) {
+      run.tokens.push_back(draw(device, digest, sampling, edits));
+    }
+  }
+  return run;
+}
+
+}  // namespace scoria::testing

@@ -1,0 +1,43 @@
+// A device whose outputs are a hash of what its pages really hold, so that any wrong page, role, position,
+// seed or edit changes them.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace scoria::testing {
+
+struct HashDevice {
+  std::string id = "hash";
+  int vocabulary = 16;
+  bool roles_agree = false;
+  int preferred_rows = 128;
+  MemoryEstimate estimate = {.weight_bytes = 1'000'000, .scratch_bytes = 100'000, .page_bytes = 32'000};
+  int64_t memory_bytes = 1'000'000'000;
+
+  // These may block or throw.
+  std::function<void()> on_compile;
+  std::function<void(Step)> on_submit;
+  std::function<void()> on_wait;
+  // May replace the token that a row gives.
+  std::function<std::optional<int32_t>(int position, int32_t input)> script;
+};
+
+// It throws std::logic_error for a step that breaks the rules of backend/step.h.
+std::unique_ptr<Program> make_program(const HashDevice& device, const Capacity& capacity);
+std::unique_ptr<Backend> make_backend(const HashDevice& device);
+
+// What the device gives a sequence that has it to itself, worked out with no pages or steps.
+struct ExpectedRun {
+  std::vector<int32_t> tokens;     // the prompt and the reply
+  std::vector<float> first_logit;  // by row
+};
+ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt, int max_tokens,
+                         const Sampling& sampling);
+
+}  // namespace scoria::testing

@@ -1,0 +1,211 @@
+// A request's tokens and log-probabilities have the same bits whatever else the engine is doing.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <future>
+
+#include "engine/tiny_model.h"
+#include "scoria/engine.h"
+
+namespace scoria::testing {
+namespace {
+
+struct Transcript {
+  std::vector<Token> reply;
+  std::vector<uint32_t> bits;  // of every token and score
+  Usage usage;
+};
+
+Transcript read(EventStream stream) {
+  Transcript transcript;
+  for (const Event& event : all_events(stream)) {
+    EXPECT_NE(event.kind, EventKind::failed) << event.error->what();
+    transcript.usage = event.outcome.usage;
+    if (event.is_last()) break;
+    if (event.kind == EventKind::token) transcript.reply.push_back(event.token);
+    std::vector<uint32_t>& bits = transcript.bits;
+    bits.push_back(event.token);
+    if (event.logprob) bits.push_back(std::bit_cast<uint32_t>(*event.logprob));
+    for (const auto& [token, logprob] : event.top_logprobs) {
+      bits.insert(bits.end(), {static_cast<uint32_t>(token), std::bit_cast<uint32_t>(logprob)});
+    }
+    for (const float logit : event.logits) bits.push_back(std::bit_cast<uint32_t>(logit));
+  }
+  return transcript;
+}
+
+Request scored(std::vector<Token> prompt, int max_tokens) {
+  return {.prompt = TokenPrompt{std::move(prompt)},
+          .max_tokens = max_tokens,
+          .sampling = {.temperature = 1, .seed = 1},
+          .ignore_end_tokens = true,
+          .logprobs = true,
+          .logits = true};
+}
+
+class Invariance : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  void SetUp() override {
+    options.device = std::get<1>(GetParam());
+    options.threads = 2;
+    options.max_context = 256;
+    try {
+      inspect(options);
+    } catch (const Error& error) {
+      if (options.device == "reference") throw;
+      GTEST_SKIP() << error.what();
+    }
+  }
+
+  // A budget with room for `pages`.
+  Engine open_with_pages(int pages) {
+    EngineOptions limited = options;
+    const MemoryBudget memory = inspect(options).memory;
+    limited.memory_bytes =
+        memory.weight_bytes + memory.scratch_bytes + pages * 32 * memory.kv_bytes_per_token;
+    return Engine(limited);
+  }
+
+  // What each request gets from an engine that serves nobody else and remembers nothing.
+  std::vector<Transcript> alone(const std::vector<Request>& requests) {
+    EngineOptions solitary = options;
+    solitary.max_batch = 1;
+    solitary.threads = 1;
+    solitary.prefix_cache = false;
+    Engine engine(solitary);
+    std::vector<Transcript> transcripts;
+    transcripts.reserve(requests.size());
+    for (const Request& request : requests) transcripts.push_back(read(engine.submit(request)));
+    return transcripts;
+  }
+
+  // Submits them all between two steps, and holds each to what it gets alone. Returns the cached tokens.
+  int run_together(Engine& engine, const std::vector<Request>& requests) {
+    std::vector<EventStream> streams;
+    std::promise<void> submitted;
+    const std::future<void> all_are_in = submitted.get_future();
+    engine.submit(scored({1}, 0), [&](const Event&) {
+      for (const Request& request : requests) streams.push_back(engine.submit(request));
+      submitted.set_value();
+    });
+    all_are_in.wait();
+    const std::vector<Transcript> expected = alone(requests);
+    int cached_tokens = 0;
+    for (size_t i = 0; i < requests.size(); ++i) {
+      const Transcript actual = read(std::move(streams[i]));
+      EXPECT_EQ(actual.bits, expected[i].bits) << "request " << i;
+      cached_tokens += actual.usage.cached_tokens;
+    }
+    return cached_tokens;
+  }
+
+  TinyModel model{std::get<0>(GetParam())};
+  EngineOptions options = model.options();
+};
+
+TEST_P(Invariance, AmongThirtyTwoDifferentRequests) {
+  std::vector<Request> requests;
+  for (int i = 0; i < 32; ++i) {
+    Request request = scored(random_tokens(i % 8 == 0 ? 150 + i : 1 + i * 37 % 67, i), 8 + i % 7);
+    request.sampling = {.temperature = static_cast<float>(i % 3) * 0.7F,
+                        .top_k = i % 4 * 10,
+                        .top_p = i % 5 == 0 ? 0.8F : 1,
+                        .min_p = i % 7 == 0 ? 0.1F : 0,
+                        .repetition_penalty = i % 2 == 0 ? 1.3F : 1,
+                        .presence_penalty = i % 6 == 1 ? 2 : 0,
+                        .frequency_penalty = i % 4 == 1 ? -3 : 0,
+                        .logit_bias = {{i, static_cast<float>(i % 3)}},
+                        .seed = i};
+    request.top_logprobs = i % 5;
+    request.logprobs = request.logits = i % 10 != 5;
+    request.score_prompt = i % 9 == 4;
+    requests.push_back(request);
+  }
+  int widest = 0;
+  EngineOptions observed = options;
+  observed.on_step = [&](const StepRecord& step) { widest = std::max(widest, step.sequences); };
+  Engine engine(observed);
+  run_together(engine, requests);
+  EXPECT_GE(widest, 8);
+}
+
+TEST_P(Invariance, OnASharedPrefix) {
+  std::vector<Request> requests;
+  for (const int shared : {130, 130, 128, 97, 64, 31}) {
+    std::vector<Token> prompt = random_tokens(shared, 0);
+    if (shared != 128) prompt.push_back(static_cast<Token>(280 + requests.size()));
+    requests.push_back(scored(prompt, 4));
+  }
+  Engine engine(options);
+  EXPECT_GE(run_together(engine, requests), 256);
+  EXPECT_EQ(run_together(engine, requests), 128 + 128 + 96 + 96 + 64);
+  requests.resize(1);
+  requests[0].score_prompt = true;
+  EXPECT_EQ(run_together(engine, requests), 0);
+}
+
+TEST_P(Invariance, AfterPreemption) {
+  std::vector<Request> requests;
+  for (int i = 0; i < 3; ++i) {
+    requests.push_back(scored(random_tokens(20 + i, i), 120));
+    requests.back().sampling.frequency_penalty = 0.5F;
+  }
+  Engine engine = open_with_pages(8);
+  run_together(engine, requests);
+  EXPECT_GT(engine.statistics().preemptions, 0);
+}
+
+TEST_P(Invariance, OnASecondTurnWarmOrEvicted) {
+  Engine engine = open_with_pages(8);
+  std::vector<Token> history = random_tokens(40, 0);
+  const std::vector<Token> reply = read(engine.submit(scored(history, 60))).reply;
+  history.insert(history.end(), reply.begin(), reply.end());
+  history.insert(history.end(), 10, '?');
+  const std::vector<Request> second_turn = {scored(history, 6)};
+  EXPECT_GE(run_together(engine, second_turn), 32);
+  engine.generate(scored(random_tokens(255, 1), 1));
+  EXPECT_EQ(run_together(engine, second_turn), 0);
+}
+
+TEST_P(Invariance, ScoresAgreeWithTheLogitsAndTheSampler) {
+  Engine engine(options);
+  const std::vector<Token> prompt = random_tokens(70, 0);
+  EventStream stream = engine.submit({.prompt = TokenPrompt{prompt},
+                                      .max_tokens = 3,
+                                      .ignore_end_tokens = true,
+                                      .top_logprobs = 2,
+                                      .score_prompt = true,
+                                      .logits = true});
+  const std::vector<Event> events = all_events(stream);
+  ASSERT_EQ(events.size(), 69 + 3 + 1);
+  for (int position = 1; position < 73; ++position) {
+    const Event& event = events[position - 1];
+    EXPECT_EQ(event.position, position);
+    EXPECT_EQ(event.kind, position < 70 ? EventKind::prompt_token : EventKind::token);
+    EXPECT_EQ(event.token, position < 70 ? prompt[position] : event.top_logprobs.at(0).token);
+    double total = 0;
+    for (const float logit : event.logits) total += std::exp(double{logit});
+    EXPECT_NEAR(*event.logprob, event.logits.at(event.token) - std::log(total), 1e-5);
+  }
+
+  // The row that scores a prompt token is the one that would have been sampled in its place.
+  EventStream shorter = engine.submit(scored({prompt.begin(), prompt.begin() + 50}, 1));
+  EXPECT_EQ(shorter.next()->logits, events[49].logits);
+
+  const Event& best = events[69];
+  const Request banned = {
+      .prompt = TokenPrompt{prompt}, .max_tokens = 1, .sampling = {.logit_bias = {{best.token, -INFINITY}}}};
+  EXPECT_EQ(engine.generate(banned).tokens.at(0), best.top_logprobs[1].token);
+}
+
+INSTANTIATE_TEST_SUITE_P(, Invariance,
+                         ::testing::Combine(::testing::Values("qwen3", "llama"),
+                                            ::testing::Values("reference", "cpu", "vulkan")),
+                         [](const auto& test) {
+                           return std::get<1>(test.param) + "_" + std::get<0>(test.param);
+                         });
+
+}  // namespace
+}  // namespace scoria::testing

@@ -1,0 +1,340 @@
+#include "engine/scheduler.h"
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <random>
+
+#include "engine/hash_device.h"
+
+namespace scoria::engine {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+
+struct Ask {
+  Tokens prompt;
+  int max_tokens = 1;
+  int stop_after = 0;  // tokens, as an end token or a stop string would; 0 is never
+  bool score_prompt = false;
+  Sampling sampling;
+  std::map<int32_t, float> bias;
+  std::string scope;
+};
+
+struct Answer {
+  Tokens tokens;  // the prompt and the reply
+  int cached_tokens = 0;
+  int64_t last_step = 0;
+};
+
+SchedulerOptions options_with(int pages, int sequences = 4, int context = 256) {
+  return {
+      .capacity = {.rows = 128, .sequences = sequences, .outputs = 40, .context = context, .pages = pages},
+      .prefill_rows = 128,
+      .streaming_rows = 64};
+}
+
+// Drives a scheduler on the hash device, and holds every row to what its sequence would get alone.
+class Rig {
+ public:
+  explicit Rig(const SchedulerOptions& options, int depth = 2)
+      : scheduler(options), device_{.roles_agree = options.ignore_roles}, depth_(depth) {
+    program_ = testing::make_program(device_, options.capacity);
+  }
+
+  SequenceId add(const Ask& ask) {
+    const SequenceId id = scheduler.add({.tokens = ask.prompt,
+                                         .max_tokens = ask.max_tokens,
+                                         .score_prompt = ask.score_prompt,
+                                         .keep_logits = true,
+                                         .sampling = ask.sampling,
+                                         .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
+                                         .cache_scope = ask.scope});
+    std::vector<LogitEdit> bias;
+    for (const auto& [token, amount] : ask.bias) bias.push_back({.token = token, .bias = amount});
+    Sampling sampling = ask.sampling;
+    sampling.edits = bias;
+    const auto prompt_length = static_cast<int>(ask.prompt.size());
+    open[id] = {.expected = testing::expected_run(device_, ask.prompt, ask.max_tokens, sampling),
+                .position = ask.score_prompt ? 1 : prompt_length,
+                .stop_position = ask.stop_after > 0 ? prompt_length + ask.stop_after - 1 : -1,
+                .last_position = prompt_length + std::max(ask.max_tokens - 1, 0)};
+    return id;
+  }
+
+  void end(SequenceId id) {
+    Open& sequence = open.at(id);
+    Tokens& tokens = sequence.expected.tokens;
+    tokens.resize(std::min<size_t>(tokens.size(), sequence.position));
+    answers[id] = {.tokens = std::move(tokens), .cached_tokens = scheduler.end(id), .last_step = steps};
+    open.erase(id);
+  }
+
+  // Submits a step if it can, and otherwise retires one.
+  void turn() {
+    const Step step = scheduler.steps_in_flight() < depth_ ? scheduler.plan() : Step{};
+    if (!step.empty()) {
+      ++steps;
+      for (const Segment& segment : step) rows[segment.role] += static_cast<int64_t>(segment.tokens.size());
+      if (on_step) on_step(step);
+      program_->submit(step);
+    } else if (scheduler.steps_in_flight() > 0) {
+      for (const RowResult& result : scheduler.retire(program_->wait())) take(result);
+    } else if (!open.empty()) {
+      throw std::logic_error("sequences are left, but nothing runs");
+    }
+    scheduler.check_integrity();
+  }
+
+  void run() {
+    while (!open.empty() || scheduler.steps_in_flight() > 0) turn();
+    EXPECT_EQ(scheduler.counters().pages_in_use, 0);
+  }
+
+  Answer answer(const Ask& ask) {
+    const SequenceId id = add(ask);
+    run();
+    return answers.at(id);
+  }
+
+  struct Open {
+    testing::ExpectedRun expected;
+    int position;  // of the next result
+    int stop_position;
+    int last_position;
+  };
+
+  Scheduler scheduler;
+  std::map<SequenceId, Open> open;
+  std::map<SequenceId, Answer> answers;
+  int64_t steps = 0;
+  std::map<Role, int64_t> rows;
+  std::function<void(Step)> on_step;
+
+ private:
+  void take(const RowResult& result) {
+    Open& sequence = open.at(result.sequence);
+    const int position = sequence.position++;
+    const bool is_right =
+        result.position == position && result.is_last == (position == sequence.last_position) &&
+        result.logits[0] == sequence.expected.first_logit[position - 1] &&
+        (result.kind == RowResult::Kind::unused || result.token == sequence.expected.tokens.at(position));
+    if (!is_right) throw std::logic_error("a row differs from the one that its sequence gets alone");
+    if (result.is_last || position == sequence.stop_position) end(result.sequence);
+  }
+
+  testing::HashDevice device_;
+  std::unique_ptr<Program> program_;
+  int depth_;
+};
+
+Tokens text(int length, unsigned seed) {
+  std::minstd_rand random(seed + 1);
+  Tokens tokens(length);
+  for (int32_t& token : tokens) token = static_cast<int32_t>(random() / 7 % 16);
+  return tokens;
+}
+
+Tokens operator+(Tokens left, const Tokens& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
+
+TEST(Scheduler, RunsNoRowThatTheLimitRulesOut) {
+  Rig rig(options_with(8));
+  rig.answer({.prompt = text(10, 0), .max_tokens = 5});
+  EXPECT_EQ(rig.steps, 5);
+  EXPECT_EQ(rig.rows[Role::generated], 4);
+}
+
+TEST(Scheduler, KeepsTheSurplusStepsPagesUntilItRetires) {
+  Rig rig(options_with(8));
+  rig.add({.prompt = text(10, 0), .max_tokens = 50, .stop_after = 3});
+  while (!rig.open.empty()) rig.turn();
+  EXPECT_EQ(rig.scheduler.steps_in_flight(), 1);
+  EXPECT_EQ(rig.scheduler.counters().pages_in_use, 1);
+  EXPECT_EQ(rig.scheduler.counters().running, 0);
+  rig.run();
+  EXPECT_EQ(rig.steps, 4);
+}
+
+TEST(Scheduler, ReportsExactlyTheTokensThatItDidNotCompute) {
+  Rig rig(options_with(32));
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0)}).cached_tokens, 0);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0)}).cached_tokens, 96);
+  EXPECT_EQ(rig.answer({.prompt = text(96, 0)}).cached_tokens, 64);  // the last row must give logits
+  EXPECT_EQ(rig.answer({.prompt = text(63, 0) + text(40, 1)}).cached_tokens, 32);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .score_prompt = true}).cached_tokens, 0);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .scope = "other"}).cached_tokens, 0);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .scope = "other"}).cached_tokens, 96);
+  const SchedulerCounters counters = rig.scheduler.counters();
+  EXPECT_EQ(rig.rows[Role::prompt], counters.prompt_tokens - counters.cached_tokens);
+}
+
+TEST(Scheduler, SharesNothingWithTheCacheOff) {
+  SchedulerOptions options = options_with(32);
+  options.prefix_cache = false;
+  Rig rig(options);
+  for (int i = 0; i < 2; ++i) EXPECT_EQ(rig.answer({.prompt = text(100, 0)}).cached_tokens, 0);
+  EXPECT_EQ(rig.scheduler.counters().pages_cached, 0);
+}
+
+TEST(Scheduler, ReusesGeneratedPagesOnlyWhereRolesDoNotMatter) {
+  for (const bool ignore_roles : {false, true}) {
+    SchedulerOptions options = options_with(32);
+    options.ignore_roles = ignore_roles;
+    Rig rig(options);
+    const Tokens history = rig.answer({.prompt = text(40, 0), .max_tokens = 100}).tokens;
+    EXPECT_EQ(rig.answer({.prompt = history + text(5, 1)}).cached_tokens, ignore_roles ? 128 : 32);
+  }
+}
+
+TEST(Scheduler, ComputesOnePromptOnceForRequestsThatArriveTogether) {
+  Rig rig(options_with(64, 4, 512));
+  for (uint64_t seed = 0; seed < 4; ++seed) {
+    rig.add({.prompt = text(400, 0), .max_tokens = 5, .sampling = {.seed = seed}});
+  }
+  rig.run();
+  EXPECT_EQ(rig.rows[Role::prompt], 384 + 4 * 16);
+}
+
+TEST(Scheduler, AnAbortedPrefillContinuesFromItsSlices) {
+  Rig rig(options_with(32, 4, 512));
+  const SequenceId id = rig.add({.prompt = text(500, 0)});
+  while (rig.steps < 2) rig.turn();
+  rig.end(id);
+  EXPECT_EQ(rig.answer({.prompt = text(500, 0)}).cached_tokens, 256);
+}
+
+TEST(Scheduler, ALongPromptLetsStreamsAndShortPromptsThrough) {
+  Rig rig(options_with(200, 4, 4096));
+  rig.add({.prompt = text(5, 0), .max_tokens = 200});
+  rig.turn();
+  const SequenceId slow = rig.add({.prompt = text(4000, 1)});
+  rig.on_step = [&](Step step) {
+    EXPECT_EQ(step[0].role, Role::generated);
+    size_t prompt_rows = 0;
+    for (const Segment& slice : step.subspan(1)) {
+      const size_t end = slice.start + slice.tokens.size();
+      EXPECT_TRUE(slice.outputs == 1 || end % kPageTokens == 0);
+      prompt_rows += slice.tokens.size();
+    }
+    EXPECT_LE(prompt_rows, 64);
+  };
+  while (rig.steps < 10) rig.turn();
+  const SequenceId quick = rig.add({.prompt = text(20, 2)});
+  rig.run();
+  EXPECT_LE(rig.answers[quick].last_step, 13);
+  EXPECT_LE(rig.answers[slow].last_step, 66);
+}
+
+TEST(Scheduler, ShortPromptsCannotStarveALongOne) {
+  // In the small pool the long prompt waits for memory, and in the large one for rows.
+  for (const int pages : {32, 200}) {
+    Rig rig(options_with(pages, 8, 1024));
+    unsigned seed = 0;
+    rig.add({.prompt = text(60, ++seed), .max_tokens = 10});
+    const SequenceId slow = rig.add({.prompt = text(1000, 0)});
+    while (rig.open.contains(slow) && rig.steps < 1000) {
+      while (rig.open.size() < 12) rig.add({.prompt = text(60, ++seed), .max_tokens = 10});
+      rig.turn();
+    }
+    EXPECT_LT(rig.steps, 100);
+    EXPECT_GT(rig.answers.size(), 10) << "short ones pass it meanwhile";
+  }
+}
+
+TEST(Scheduler, SequencesThatFitOnlySinglyAllFinish) {
+  Rig rig(options_with(8));
+  for (unsigned seed = 0; seed < 4; ++seed) rig.add({.prompt = text(20, seed), .max_tokens = 236});
+  bool replayed = false;
+  rig.on_step = [&](Step step) {
+    for (const Segment& segment : step)
+      replayed |= segment.role == Role::generated && segment.tokens.size() > 1;
+  };
+  rig.run();
+  EXPECT_GT(rig.scheduler.counters().preemptions, 0);
+  EXPECT_TRUE(replayed);
+  for (const auto& [id, answer] : rig.answers) {
+    EXPECT_EQ(answer.tokens.size(), 256);
+    EXPECT_EQ(answer.cached_tokens, 0);
+  }
+}
+
+TEST(Scheduler, AConversationStaysCachedThroughSideRequests) {
+  Rig rig(options_with(70, 4, 2048));
+  rig.answer({.prompt = text(2000, 0)});
+  for (unsigned seed = 1; seed <= 50; ++seed) rig.answer({.prompt = text(70, seed)});
+  EXPECT_GT(rig.scheduler.counters().evictions, 80);
+  EXPECT_EQ(rig.answer({.prompt = text(2040, 0)}).cached_tokens, 1984);
+}
+
+// Often a cut, a repeat or a continuation of an earlier conversation, and often near a page boundary.
+Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int context, bool long_reply) {
+  const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
+  Ask ask;
+  if (below(4) != 0) ask.prompt = history[below(static_cast<int>(history.size()))];
+  if (below(3) == 0) ask.prompt.resize(below(static_cast<int>(ask.prompt.size()) + 1));
+  if (ask.prompt.empty() || below(3) != 0) ask.prompt = ask.prompt + text(1 + below(70), random());
+  int length = std::min(static_cast<int>(ask.prompt.size()),
+                        long_reply ? 1 + below(context / 2) : context - below(50));
+  if (length > kPageTokens + 1 && below(4) == 0) length -= (length - 1) % kPageTokens + below(3);
+  ask.prompt.resize(length);
+  ask.max_tokens = std::min(long_reply ? 40 + below(context) : below(6), context - length);
+  ask.stop_after = below(3) == 0 ? below(ask.max_tokens + 1) : 0;
+  ask.score_prompt = below(16) == 0;
+  ask.sampling = {.seed = random() % 3,
+                  .repetition_penalty = below(4) == 0 ? 2.0F : 1.0F,
+                  .frequency_penalty = below(4) == 0 ? 0.5F : 0.0F};
+  if (below(4) == 0) ask.bias[below(16)] = 3;
+  if (below(8) == 0) ask.scope = "other";
+  return ask;
+}
+
+TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
+  constexpr int kContext = 160;
+  constexpr int kRounds = 40;
+  SchedulerCounters totals;
+  int64_t cancellations = 0;
+  for (unsigned round = 0; round < kRounds; ++round) {
+    SCOPED_TRACE(round);
+    std::mt19937 random(round);
+    SchedulerOptions options = options_with(5 + random() % 20, 1 + random() % 8, kContext);
+    options.prefill_rows = 20 + random() % 100;
+    options.streaming_rows = 1 + random() % 70;
+    options.capacity.outputs = options.capacity.sequences + random() % 40;
+    options.prefix_cache = round % 8 != 7;
+    options.ignore_roles = round % 3 == 0;
+    Rig rig(options, round % 5 == 0 ? 1 : 2);
+
+    const bool is_crowded = round % 4 == 1;  // with long replies that run out of pages
+    std::vector<Tokens> history(6);
+    for (int events = 0; events < 100'000 / kRounds;) {
+      if (rig.open.size() < 12 && random() % 4 == 0) {
+        rig.add(random_ask(random, history, kContext, is_crowded || random() % 16 == 0));
+        ++events;
+      } else if (!rig.open.empty() && random() % (is_crowded ? 200 : 24) == 0) {
+        rig.end(std::next(rig.open.begin(), random() % rig.open.size())->first);
+        ++events;
+        ++cancellations;
+      } else {
+        rig.turn();
+      }
+      for (auto& [id, answer] : rig.answers) history[random() % history.size()] = std::move(answer.tokens);
+      rig.answers.clear();
+    }
+    rig.run();
+    totals.preemptions += rig.scheduler.counters().preemptions;
+    totals.evictions += rig.scheduler.counters().evictions;
+    totals.cached_tokens += rig.scheduler.counters().cached_tokens;
+  }
+  // The run means something only if it went down these paths often.
+  EXPECT_GT(cancellations, 5'000);
+  EXPECT_GT(totals.preemptions, 1'000);
+  EXPECT_GT(totals.evictions, 10'000);
+  EXPECT_GT(totals.cached_tokens, 500'000);
+}
+
+}  // namespace
+}  // namespace scoria::engine

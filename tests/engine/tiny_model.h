@@ -1,0 +1,35 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "scoria/engine.h"
+#include "support/temporary_folder.h"
+
+namespace scoria::testing {
+
+// A checkpoint without weights. Its tokens are the 256 bytes, three markers, and some that have no text.
+class TinyModel {
+ public:
+  static constexpr Token kBos = 256;        // <s>
+  static constexpr Token kEndOfText = 257;  // </s>, named by config.json
+  static constexpr Token kEndOfTurn = 258;  // <|end|>, named only by tokenizer_config.json
+  static constexpr int kVocabulary = 288;
+  static constexpr int kContext = 2048;
+
+  explicit TinyModel(std::string_view family = "llama");
+
+  const std::filesystem::path& path() const { return folder_.path(); }
+  void write(const char* file, std::string_view content) const;
+  EngineOptions options() const { return {.model = path(), .random_weights = true}; }
+
+ private:
+  TemporaryFolder folder_;
+};
+
+std::vector<Token> bytes_of(std::string_view text);
+std::vector<Token> random_tokens(int count, unsigned seed);
+std::vector<Event> all_events(EventStream& stream);
+
+}  // namespace scoria::testing
