@@ -9,6 +9,7 @@ find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 
 add_subdirectory(src)
+add_subdirectory(apps)
 if(SCORIA_BUILD_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()

@@ -26,6 +26,13 @@ auto reporting_file_errors(const Action& action) {
   }
 }
 
+std::optional<fs::path> find_complete(const ModelId& id, bool with_weights) {
+  const CachedRepository cache(cache_folder(), id.repository);
+  const auto commit = cache.find_commit(id.revision_or_main());
+  if (!commit || !is_complete(cache.snapshot(*commit), with_weights)) return std::nullopt;
+  return cache.snapshot(*commit);
+}
+
 void check_free_space(const CachedRepository& cache, std::span<const RemoteFile> files) {
   double needed = 0;
   for (const RemoteFile& file : files) needed += static_cast<double>(missing_bytes(cache, file));
@@ -96,15 +103,19 @@ fs::path locate(std::string_view model, const FetchOptions& options) {
   }
   const ModelId id = parse_model_id(model);
   return reporting_file_errors([&] {
-    const CachedRepository cache(cache_folder(), id.repository);
-    const auto commit = cache.find_commit(id.revision_or_main());
-    if (commit && is_complete(cache.snapshot(*commit), options.weights)) return cache.snapshot(*commit);
+    if (const auto snapshot = find_complete(id, options.weights)) return *snapshot;
     if (is_offline()) {
+      const bool begun = fs::exists(CachedRepository(cache_folder(), id.repository).folder());
       fail(ErrorKind::not_found, "{} is {} the cache, and HF_HUB_OFFLINE is set; unset it to download",
-           printable(model), fs::exists(cache.folder()) ? "not complete in" : "not in");
+           printable(model), begun ? "not complete in" : "not in");
     }
     return download(id, options);
   });
+}
+
+bool is_cached(std::string_view model) {
+  return is_model_id(model) &&
+         reporting_file_errors([&] { return find_complete(parse_model_id(model), true).has_value(); });
 }
 
 fs::path pull(std::string_view id, const FetchOptions& options) {

@@ -28,6 +28,9 @@ struct FetchOptions {
 // wins over an id. The network is used only if the cache lacks part of the model.
 std::filesystem::path locate(std::string_view model, const FetchOptions& options);
 
+// Whether `model` is a hub id whose files, weights included, are all in the cache.
+bool is_cached(std::string_view model);
+
 // Asks the hub what the id's revision is now, downloads what the cache lacks, and returns the folder.
 std::filesystem::path pull(std::string_view id, const FetchOptions& options);
 

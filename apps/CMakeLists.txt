@@ -1,0 +1,18 @@
+find_package(CLI11 REQUIRED)
+find_path(EDIT_INCLUDE_DIR histedit.h REQUIRED)
+find_library(EDIT_LIBRARY edit REQUIRED)
+
+add_executable(scoria
+  commands/benchmark.cpp commands/chat.cpp commands/devices.cpp commands/generate.cpp commands/inspect.cpp
+  commands/list.cpp commands/pull.cpp commands/rm.cpp
+  command_line.cpp download_meter.cpp flags.cpp input.cpp json_output.cpp line_editor.cpp main.cpp
+  model_flags.cpp output.cpp reply.cpp request_flags.cpp)
+target_include_directories(scoria PRIVATE ${PROJECT_SOURCE_DIR})
+target_include_directories(scoria SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
+target_link_libraries(scoria PRIVATE scoria_engine scoria_hub CLI11::CLI11 ${EDIT_LIBRARY})
+set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS SCORIA_VERSION="${PROJECT_VERSION}")
+
+find_file(VULKAN_DRIVER_FOLDER icd.d PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES share/vulkan)
+configure_file(scoria-lavapipe.in scoria-lavapipe @ONLY)
+add_custom_command(TARGET scoria POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E copy scoria-lavapipe $<TARGET_FILE_DIR:scoria>)

@@ -1,0 +1,282 @@
+#include <algorithm>
+#include <chrono>
+#include <future>
+#include <memory>
+#include <thread>
+
+#include "apps/commands/commands.h"
+#include "apps/json_output.h"
+#include "apps/model_flags.h"
+#include "apps/output.h"
+#include "apps/request_flags.h"
+#include "base/error.h"
+#include "base/random.h"
+#include "engine/measurement.h"
+
+namespace scoria::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxTokens = 1 << 24;
+constexpr int kMaxBatch = 1024;
+constexpr int kMaxTrials = 100'000;
+constexpr int kMaxDelaySeconds = 3600;
+
+struct Options {
+  ModelFlags model;
+  SamplingOptions sampling;
+  int prompt_tokens = 512;
+  int generation_tokens = 1024;
+  int batch_size = 1;
+  int trials = 5;
+  int delay_seconds = 0;
+  bool profile = false;
+  bool json = false;
+};
+
+struct Trial {
+  double prompt_tps = 0;
+  double generation_tps = 0;  // 0 with a single generated token
+  double peak_memory_gb = 0;
+  double total_seconds = 0;
+};
+
+struct Bandwidth {
+  int64_t bytes_per_token = 0;
+  double bytes_per_second = 0;  // the device's
+  double share = 0;
+};
+
+// Times a batch from its events, on the engine's thread. In a batch, early requests generate while later ones
+// are still read; those tokens count towards neither speed, and their time towards the prompts'.
+struct Stopwatch {
+  int prompts_left;
+  int requests_left;
+  Clock::time_point prompts_read;
+  Clock::time_point last_token;
+  int64_t tokens_after_prompts = 0;
+  std::optional<Error> error;
+  std::promise<void> finished;
+
+  void record(const Event& event, int prompt_tokens) {
+    if (event.kind == EventKind::token) {
+      last_token = Clock::now();
+      if (prompts_left == 0) ++tokens_after_prompts;
+      if (event.position == prompt_tokens && --prompts_left == 0) prompts_read = last_token;
+    }
+    if (event.error) error = event.error;
+    if (event.is_last() && --requests_left == 0) finished.set_value();
+  }
+};
+
+double seconds_between(Clock::time_point start, Clock::time_point end) {
+  return std::chrono::duration<double>(end - start).count();
+}
+
+std::vector<Request> make_requests(const Options& options, int vocabulary) {
+  std::vector<Request> requests;
+  for (int sequence = 0; sequence < options.batch_size; ++sequence) {
+    TokenPrompt prompt;
+    for (int i = 0; i < options.prompt_tokens; ++i)
+      prompt.tokens.push_back(keyed_random(sequence, i) % vocabulary);
+    requests.push_back({.prompt = std::move(prompt),
+                        .max_tokens = options.generation_tokens,
+                        .sampling = options.sampling,
+                        .ignore_end_tokens = true});
+  }
+  return requests;
+}
+
+Trial run_trial(Engine& engine, const std::vector<Request>& requests, const Options& options) {
+  const auto watch = std::make_shared<Stopwatch>(options.batch_size, options.batch_size);
+  const std::future<void> finished = watch->finished.get_future();
+  const Clock::time_point start = Clock::now();
+  for (const Request& request : requests) {
+    engine.submit(request, [watch, length = options.prompt_tokens](const Event& event) {
+      watch->record(event, length);
+    });
+  }
+  finished.wait();
+  if (watch->error) throw Error(*watch->error);
+
+  const double prompt_tokens = static_cast<double>(options.prompt_tokens) * options.batch_size;
+  const double generating = seconds_between(watch->prompts_read, watch->last_token);
+  return {.prompt_tps = prompt_tokens / seconds_between(start, watch->prompts_read),
+          .generation_tps = options.generation_tokens > 1 ? watch->tokens_after_prompts / generating : 0,
+          .peak_memory_gb = engine::peak_memory_bytes(engine) / 1e9,
+          .total_seconds = seconds_between(start, watch->last_token)};
+}
+
+Trial average(const std::vector<Trial>& trials) {
+  Trial mean;
+  for (const Trial& trial : trials) {
+    mean.prompt_tps += trial.prompt_tps / trials.size();
+    mean.generation_tps += trial.generation_tps / trials.size();
+    mean.peak_memory_gb += trial.peak_memory_gb / trials.size();
+  }
+  return mean;
+}
+
+// A step reads the weights once for the whole batch, and each sequence's KV at its mean length.
+Bandwidth measure_bandwidth(Engine& engine, const Options& options, double generation_tps) {
+  const EngineInfo& info = engine.info();
+  const int64_t bytes =
+      info.model.weight_bytes_per_token / options.batch_size +
+      info.memory.kv_bytes_per_token * (options.prompt_tokens + options.generation_tokens / 2);
+  const double limit = engine::measure_bandwidth(engine);
+  return {.bytes_per_token = bytes, .bytes_per_second = limit, .share = bytes * generation_tps / limit};
+}
+
+// Prompt kernels first, and the slowest first within each role.
+std::vector<KernelTime> profile(Engine& engine, const std::vector<Request>& requests,
+                                const Options& options) {
+  engine::start_profile(engine);
+  run_trial(engine, requests, options);
+  std::vector<KernelTime> kernels = engine::finish_profile(engine);
+  std::ranges::sort(kernels, {}, [](const KernelTime& kernel) {
+    return std::pair(kernel.role != Role::prompt, -kernel.seconds);
+  });
+  return kernels;
+}
+
+const char* phase_of(const KernelTime& kernel) {
+  return kernel.role == Role::prompt ? "prompt" : "generation";
+}
+
+double gigabytes_per_second(const KernelTime& kernel) {
+  return kernel.seconds > 0 ? kernel.bytes / kernel.seconds / 1e9 : 0;
+}
+
+std::string describe(const Trial& trial) {
+  return formatted("prompt_tps={:.3f}, generation_tps={:.3f}, peak_memory={:.3f}", trial.prompt_tps,
+                   trial.generation_tps, trial.peak_memory_gb);
+}
+
+std::string describe(const Bandwidth& bandwidth) {
+  return formatted("Bandwidth: {:.1f}% of the measured {:.1f} GB/s, at {} a generated token\n",
+                   100 * bandwidth.share, bandwidth.bytes_per_second / 1e9,
+                   readable_bytes(bandwidth.bytes_per_token));
+}
+
+std::string describe(const std::vector<KernelTime>& kernels) {
+  std::vector<std::vector<std::string>> rows = {
+      {"PHASE", "KERNEL", "   CALLS", "  TOTAL MS", "   US/CALL", " SHARE", "    GB/S"}};
+  for (const KernelTime& kernel : kernels) {
+    double phase_seconds = 0;
+    for (const KernelTime& other : kernels) phase_seconds += other.role == kernel.role ? other.seconds : 0;
+    rows.push_back({phase_of(kernel), kernel.name, formatted("{:8}", kernel.calls),
+                    formatted("{:10.3f}", 1e3 * kernel.seconds),
+                    formatted("{:10.1f}", 1e6 * kernel.seconds / std::max<int64_t>(kernel.calls, 1)),
+                    formatted("{:5.1f}%", phase_seconds > 0 ? 100 * kernel.seconds / phase_seconds : 0),
+                    kernel.bytes > 0 ? formatted("{:8.1f}", gigabytes_per_second(kernel)) : ""});
+  }
+  return table(rows);
+}
+
+JsonValue report_json(const Engine& engine, const Options& options, const std::vector<Trial>& trials,
+                      const Bandwidth& bandwidth, const std::vector<KernelTime>& kernels) {
+  const auto if_generating = [&](double value) {
+    return options.generation_tokens > 1 ? JsonValue(value) : JsonValue();
+  };
+  std::vector<JsonValue> trial_values;
+  for (const Trial& trial : trials) {
+    trial_values.push_back(JsonValue::object({{"prompt_tps", trial.prompt_tps},
+                                              {"generation_tps", if_generating(trial.generation_tps)},
+                                              {"peak_memory_gb", trial.peak_memory_gb},
+                                              {"total_time", trial.total_seconds}}));
+  }
+  std::vector<JsonValue> kernel_values;
+  for (const KernelTime& kernel : kernels) {
+    kernel_values.push_back(JsonValue::object({{"phase", phase_of(kernel)},
+                                               {"kernel", kernel.name},
+                                               {"calls", kernel.calls},
+                                               {"seconds", kernel.seconds},
+                                               {"bytes", kernel.bytes},
+                                               {"gb_per_second", gigabytes_per_second(kernel)}}));
+  }
+  const EngineInfo& info = engine.info();
+  const Trial mean = average(trials);
+  return JsonValue::object({{"model", options.model.model},
+                            {"weight_format", info.model.weight_format},
+                            {"device", info.device.id},
+                            {"device_name", info.device.name},
+                            {"kernels", info.device.kernels},
+                            {"prompt_tokens", options.prompt_tokens},
+                            {"generation_tokens", options.generation_tokens},
+                            {"batch_size", options.batch_size},
+                            {"prompt_tps", mean.prompt_tps},
+                            {"generation_tps", if_generating(mean.generation_tps)},
+                            {"peak_memory_gb", mean.peak_memory_gb},
+                            {"bytes_per_token", bandwidth.bytes_per_token},
+                            {"bandwidth_gb_per_second", bandwidth.bytes_per_second / 1e9},
+                            {"bandwidth_share", if_generating(bandwidth.share)},
+                            {"trials", trial_values},
+                            {"profile", options.profile ? JsonValue(kernel_values) : JsonValue()}});
+}
+
+Engine start_engine(const Options& options) {
+  const int length = options.prompt_tokens + options.generation_tokens;
+  const int context = options.model.engine.max_context.value_or(length);
+  if (context < length) {
+    fail(ErrorKind::invalid_argument, "--max-context is {}; expected at least the {} tokens of -p and -g",
+         context, length);
+  }
+  EngineOptions settings = options.model.resolve();
+  settings.max_context = context;
+  settings.max_batch = options.batch_size;
+  settings.max_queue = options.batch_size;
+  settings.prefix_cache = false;
+  return Engine(settings);
+}
+
+void run(const Options& options) {
+  Engine engine = start_engine(options);
+  const std::vector<Request> requests = make_requests(options, engine.info().model.vocabulary);
+  print_note(formatted("Timing {} in {} on {} with prompt_tokens={}, generation_tokens={}, batch_size={}",
+                       engine.info().model.family, engine.info().model.weight_format,
+                       cli::describe(engine.info().device), options.prompt_tokens, options.generation_tokens,
+                       options.batch_size));
+  run_trial(engine, requests, options);  // the warm-up
+
+  std::vector<Trial> trials;
+  for (int number = 1; number <= options.trials; ++number) {
+    std::this_thread::sleep_for(std::chrono::seconds(options.delay_seconds));
+    const Trial& trial = trials.emplace_back(run_trial(engine, requests, options));
+    if (options.json) continue;
+    print(formatted("Trial {}:  {}, total_time={:.3f}\n", number, describe(trial), trial.total_seconds));
+  }
+  const Trial mean = average(trials);
+  if (!options.json) print("Averages: " + describe(mean) + "\n");
+
+  const std::vector<KernelTime> kernels =
+      options.profile ? profile(engine, requests, options) : std::vector<KernelTime>();
+  const Bandwidth bandwidth = measure_bandwidth(engine, options, mean.generation_tps);
+  if (options.json) {
+    report_json(engine, options, trials, bandwidth, kernels).print();
+    return;
+  }
+  if (options.generation_tokens > 1) print(describe(bandwidth));
+  if (options.profile) print("\n" + describe(kernels));
+}
+
+}  // namespace
+
+Action define_benchmark(Flags& flags) {
+  const auto options = std::make_shared<Options>();
+  options->model.define(flags);
+  flags.number("--prompt-tokens,-p", options->prompt_tokens, 1, kMaxTokens,
+               "Tokens in a prompt (default 512)");
+  flags.number("--generation-tokens,-g", options->generation_tokens, 1, kMaxTokens,
+               "Tokens in a reply (default 1024)");
+  flags.number("--batch-size,-b", options->batch_size, 1, kMaxBatch, "Requests at once (default 1)");
+  flags.number("--num-trials,-n", options->trials, 1, kMaxTrials, "Timed runs after the warm-up (default 5)");
+  flags.number("--delay", options->delay_seconds, 0, kMaxDelaySeconds,
+               "Seconds before each trial (default 0)");
+  flags.toggle("--profile", options->profile, "Time each kernel, in one more run");
+  define_sampling_flags(flags, options->sampling);
+  flags.json(options->json);
+  return [options] { run(*options); };
+}
+
+}  // namespace scoria::cli

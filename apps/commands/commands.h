@@ -1,0 +1,17 @@
+// To add a command: write its file in this folder, declare it here and list it in main.cpp.
+#pragma once
+
+#include "apps/command_line.h"
+
+namespace scoria::cli {
+
+Action define_benchmark(Flags& flags);
+Action define_chat(Flags& flags);
+Action define_devices(Flags& flags);
+Action define_generate(Flags& flags);
+Action define_inspect(Flags& flags);
+Action define_list(Flags& flags);
+Action define_pull(Flags& flags);
+Action define_rm(Flags& flags);
+
+}  // namespace scoria::cli

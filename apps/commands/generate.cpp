@@ -1,0 +1,60 @@
+#include <memory>
+
+#include "apps/commands/commands.h"
+#include "apps/input.h"
+#include "apps/model_flags.h"
+#include "apps/output.h"
+#include "apps/reply.h"
+#include "apps/request_flags.h"
+#include "base/error.h"
+
+namespace scoria::cli {
+namespace {
+
+constexpr int kDefaultMaxTokens = 100;
+
+struct Options {
+  ModelFlags model;
+  RequestFlags request;
+  std::string prompt = "hello";
+  bool ignore_chat_template = false;
+  bool json = false;
+};
+
+void refuse_template_flags(const RequestFlags& request, const char* why) {
+  if (!request.system_prompt && request.template_variables.empty()) return;
+  fail(ErrorKind::invalid_argument, "{} needs the chat template, but {}",
+       request.system_prompt ? "--system-prompt" : "--chat-template-config", why);
+}
+
+Prompt make_prompt(const Options& options, const Engine& engine, const std::string& text) {
+  if (!engine.has_chat_template()) refuse_template_flags(options.request, "this model has none");
+  if (options.ignore_chat_template || !engine.has_chat_template()) return TextPrompt{text};
+  return options.request.chat_prompt({{.role = "user", .content = text}});
+}
+
+void run(const Options& options) {
+  if (options.ignore_chat_template) refuse_template_flags(options.request, "--ignore-chat-template is set");
+  const std::string text = options.prompt == "-" ? read_all_input() : options.prompt;
+  Engine engine(options.model.resolve());
+  const Request request = options.request.request(make_prompt(options, engine, text));
+  const Reply reply = stream_reply(engine, request, {.print_text = !options.json});
+  if (options.json) reply_json(engine, reply).print();
+  if (!options.request.verbose) return;
+  explain_length(engine, reply.outcome);
+  print_note(formatted("{}; on {}", describe(reply.outcome), describe(engine.info().device)));
+}
+
+}  // namespace
+
+Action define_generate(Flags& flags) {
+  const auto options = std::make_shared<Options>();
+  options->model.define(flags);
+  flags.text("--prompt,-p", "TEXT", options->prompt, "The prompt; - reads standard input (default: hello)");
+  flags.toggle("--ignore-chat-template", options->ignore_chat_template, "Continue the prompt as it is");
+  options->request.define(flags, kDefaultMaxTokens);
+  flags.json(options->json);
+  return [options] { run(*options); };
+}
+
+}  // namespace scoria::cli

@@ -1,0 +1,90 @@
+#include <memory>
+
+#include "apps/commands/commands.h"
+#include "apps/json_output.h"
+#include "apps/model_flags.h"
+#include "apps/output.h"
+#include "base/error.h"
+
+namespace scoria::cli {
+namespace {
+
+struct Options {
+  ModelFlags model;
+  bool json = false;
+};
+
+// Whether a model fits is worth knowing before its weights are downloaded.
+bool has_only_config(const std::string& model) {
+  std::error_code ignored;
+  if (std::filesystem::exists(model, ignored)) return !std::filesystem::is_directory(model, ignored);
+  return !hub::is_cached(model);
+}
+
+JsonValue as_json(const EngineOptions& settings, const EngineInfo& info) {
+  const ModelInfo& model = info.model;
+  const MemoryBudget& memory = info.memory;
+  return JsonValue::object({{"path", settings.model.string()},
+                            {"from_config", settings.random_weights},
+                            {"family", model.family},
+                            {"weight_format", model.weight_format},
+                            {"parameters", model.parameters},
+                            {"layers", model.layers},
+                            {"vocabulary", model.vocabulary},
+                            {"context_length", model.context_length},
+                            {"end_tokens", model.end_tokens},
+                            {"device", info.device.id},
+                            {"max_context", memory.context},
+                            {"weight_bytes", memory.weight_bytes},
+                            {"scratch_bytes", memory.scratch_bytes},
+                            {"kv_bytes_per_token", memory.kv_bytes_per_token},
+                            {"needed_bytes", memory.needed_bytes},
+                            {"limit_bytes", memory.limit_bytes},
+                            {"fits", memory.fits()}});
+}
+
+std::string as_text(const EngineOptions& settings, const EngineInfo& info) {
+  const ModelInfo& model = info.model;
+  const MemoryBudget& memory = info.memory;
+  const int64_t window_bytes = memory.needed_bytes - memory.weight_bytes - memory.scratch_bytes;
+  return table({
+      {"Path", settings.model.string()},
+      {"Family",
+       formatted("{}, {} layers, {} tokens in the vocabulary", model.family, model.layers, model.vocabulary)},
+      {"Parameters", model.parameters < 1e9 ? formatted("{:.1f} million", model.parameters / 1e6)
+                                            : formatted("{:.2f} billion", model.parameters / 1e9)},
+      {"Device", describe(info.device)},
+      {"Window", formatted("{} of the model's {} tokens", memory.context, model.context_length)},
+      {"Weights", formatted("{} in {}{}", readable_bytes(memory.weight_bytes), model.weight_format,
+                            settings.random_weights ? ", going by the config" : "")},
+      {"Scratch", readable_bytes(memory.scratch_bytes)},
+      {"KV", formatted("{} for a full window, {} a token", readable_bytes(window_bytes),
+                       readable_bytes(memory.kv_bytes_per_token))},
+      {"Total",
+       formatted("{} of {}: {}", readable_bytes(memory.needed_bytes), readable_bytes(memory.limit_bytes),
+                 memory.fits() ? "fits" : "does not fit; try --q-bits or a smaller --max-context")},
+  });
+}
+
+void run(const Options& options) {
+  ModelFlags model = options.model;
+  if (has_only_config(model.model)) model.engine.random_weights = true;
+  const EngineOptions settings = model.resolve();
+  const EngineInfo info = inspect(settings);
+  if (options.json) {
+    as_json(settings, info).print();
+  } else {
+    print(as_text(settings, info));
+  }
+}
+
+}  // namespace
+
+Action define_inspect(Flags& flags) {
+  const auto options = std::make_shared<Options>();
+  options->model.define(flags, "model,--model");
+  flags.json(options->json);
+  return [options] { run(*options); };
+}
+
+}  // namespace scoria::cli

@@ -1,0 +1,55 @@
+#include "apps/flags.h"
+
+#include <strings.h>
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+
+#include "base/error.h"
+
+namespace scoria::cli {
+namespace {
+
+template <typename Number>
+Number parse(std::string_view flag, std::string_view text, Number lowest, Number highest, const char* kind) {
+  const char* const end = text.data() + text.size();
+  const char* const first = text.data() + (text.starts_with('+') ? 1 : 0);
+  Number value{};
+  const auto [rest, error] = std::from_chars(first, end, value);
+  const bool in_range = value >= lowest && value <= highest;  // false for NaN
+  if (error != std::errc() || rest != end || !in_range) {
+    using Shown = std::conditional_t<std::integral<Number>, Number, float>;  // 0.01, not 0.00999...
+    fail(ErrorKind::invalid_argument, "{} got {}; expected {} from {} to {}", flag, printable(text), kind,
+         static_cast<Shown>(lowest), static_cast<Shown>(highest));
+  }
+  return value;
+}
+
+}  // namespace
+
+int64_t parse_integer(std::string_view flag, std::string_view text, int64_t lowest, int64_t highest) {
+  return parse(flag, text, lowest, highest, "a whole number");
+}
+
+double parse_real(std::string_view flag, std::string_view text, double lowest, double highest) {
+  return parse(flag, text, lowest, highest, "a number");
+}
+
+bool parse_boolean(std::string_view flag, std::string_view text) {
+  const auto is_any_of = [given = std::string(text)](std::initializer_list<const char*> words) {
+    return std::ranges::any_of(words,
+                               [&](const char* word) { return ::strcasecmp(given.c_str(), word) == 0; });
+  };
+  if (is_any_of({"true", "t", "yes", "1"})) return true;
+  if (is_any_of({"false", "f", "no", "0"})) return false;
+  fail(ErrorKind::invalid_argument, "{} got {}; expected true or false", flag, printable(text));
+}
+
+void Flags::toggle(const std::string& names, bool& target, std::string help) {
+  add({.names = names, .help = std::move(help), .read = [&target, names](const std::string& given) {
+         target = parse_boolean(names, given);
+       }});
+}
+
+}  // namespace scoria::cli

@@ -1,0 +1,67 @@
+// How a command declares its flags, without the cost of including the library that parses them.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace scoria::cli {
+
+struct Flag {
+  std::string names;  // "--max-tokens,-m"; a name without dashes makes it positional too
+  std::string value;  // what the help calls the value; empty for a switch
+  std::string help;
+  bool required = false;
+  // Called for each occurrence, in order. A switch gets "true" or "false".
+  std::function<void(const std::string&)> read;
+};
+
+// These throw `invalid_argument`, naming the flag. Both ends of a range are allowed.
+int64_t parse_integer(std::string_view flag, std::string_view text, int64_t lowest, int64_t highest);
+double parse_real(std::string_view flag, std::string_view text, double lowest, double highest);
+bool parse_boolean(std::string_view flag, std::string_view text);
+
+// Each call binds a flag to a variable, which must last until the command has run.
+class Flags {
+ public:
+  void add(Flag flag) { flags_.push_back(std::move(flag)); }
+
+  // "--thing,!--no-thing" gives a switch its opposite.
+  void toggle(const std::string& names, bool& target, std::string help);
+
+  template <typename Target>  // a string or an optional one
+  void text(std::string names, std::string value, Target& target, std::string help, bool required = false) {
+    add({.names = std::move(names),
+         .value = std::move(value),
+         .help = std::move(help),
+         .required = required,
+         .read = [&target](const std::string& given) { target = given; }});
+  }
+
+  template <typename Target, typename Number>  // a Number or an optional one
+  void number(const std::string& names, Target& target, Number lowest, Number highest, std::string help) {
+    add({.names = names,
+         .value = std::integral<Number> ? "N" : "X",
+         .help = std::move(help),
+         .read = [&target, lowest, highest,
+                  name = names.substr(0, names.find(','))](const std::string& given) {
+           if constexpr (std::integral<Number>) {
+             target = static_cast<Number>(parse_integer(name, given, lowest, highest));
+           } else {
+             target = static_cast<Number>(parse_real(name, given, lowest, highest));
+           }
+         }});
+  }
+
+  void json(bool& target) { toggle("--json", target, "Print the result as one JSON value"); }
+
+  const std::vector<Flag>& all() const { return flags_; }
+
+ private:
+  std::vector<Flag> flags_;
+};
+
+}  // namespace scoria::cli

@@ -1,0 +1,51 @@
+#include <array>
+#include <csignal>
+#include <new>
+
+#include "apps/commands/commands.h"
+#include "apps/output.h"
+#include "scoria/error.h"
+
+namespace scoria::cli {
+namespace {
+
+constexpr int kFailure = 1;
+constexpr int kWrongUsage = 2;
+
+constexpr auto kCommands = std::to_array<Command>({
+    {"generate", "Answer one prompt", define_generate},
+    {"chat", "Talk with a model", define_chat},
+    {"benchmark", "Measure speed and memory", define_benchmark},
+    {"inspect", "Describe a model and its memory budget without loading it", define_inspect},
+    {"devices", "List the devices that can run models", define_devices},
+    {"pull", "Download a model, or update it", define_pull},
+    {"list", "List the downloaded models", define_list},
+    {"rm", "Remove a downloaded model", define_rm},
+});
+
+int run(int argc, const char* const* argv) {
+  try {
+    parse_command_line(kCommands, argc, argv)();
+    return 0;
+  } catch (const OutputClosed&) {
+    return 0;
+  } catch (const Error& error) {
+    print_error(error.what());
+    return error.kind() == ErrorKind::invalid_argument ? kWrongUsage : kFailure;
+  } catch (const std::bad_alloc&) {
+    print_error("out of memory; choose a smaller model, or use --q-bits or --max-context");
+  } catch (const std::exception& error) {
+    print_error(error.what());
+  }
+  return kFailure;
+}
+
+}  // namespace
+}  // namespace scoria::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe and a limit on file size become errors of the write that meets them.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  return scoria::cli::run(argc, argv);
+}

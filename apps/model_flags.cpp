@@ -1,0 +1,70 @@
+#include "apps/model_flags.h"
+
+#include <limits>
+
+#include "base/error.h"
+
+namespace scoria::cli {
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+// Any one of the --q- flags turns quantizing on.
+QuantizeOptions& quantization_of(EngineOptions& engine) {
+  return engine.quantize ? *engine.quantize : engine.quantize.emplace();
+}
+
+}  // namespace
+
+void ModelFlags::define(Flags& flags, const char* model_names) {
+  engine.max_batch = 1;
+  flags.text(model_names, "MODEL", model, "A folder, or a hub id: owner/name[@revision]", /*required=*/true);
+  flags.text("--device", "DEVICE", engine.device,
+             "auto (the default: the fastest that fits), cpu or vulkan[:N]");
+  flags.number("--threads", engine.threads, 0, kMaxThreads, "CPU threads (default: one for each core)");
+  flags.number("--max-context", engine.max_context, 2, std::numeric_limits<int>::max(),
+               "Tokens in a prompt and its reply (default: the model's length, or what fits)");
+  flags.add({.names = "--q-bits",
+             .value = "N",
+             .help = "Quantize a float checkpoint while loading it: 2, 3, 4, 5, 6 or 8 bits",
+             .read = [this](const std::string& given) {
+               quantization_of(engine).bits = parse_integer("--q-bits", given, 2, 8);
+             }});
+  flags.add({.names = "--q-group-size",
+             .value = "N",
+             .help = "Weights that share a scale: 32, 64 or 128 (default: the mode's)",
+             .read = [this](const std::string& given) {
+               quantization_of(engine).group_size = parse_integer("--q-group-size", given, 16, 128);
+             }});
+  flags.add({.names = "--q-mode",
+             .value = "MODE",
+             .help = "affine (the default), mxfp4, mxfp8 or nvfp4",
+             .read = [this](const std::string& given) { quantization_of(engine).mode = given; }});
+  flags.toggle("--random-weights", engine.random_weights,
+               "Use seeded weights in the model's shapes; MODEL may then be a config file");
+}
+
+EngineOptions ModelFlags::resolve() const {
+  DownloadMeter meter;
+  EngineOptions options = engine;
+  options.model = hub::locate(model, fetch_options(engine, meter));
+  return options;
+}
+
+hub::FetchOptions fetch_options(const EngineOptions& engine, DownloadMeter& meter) {
+  const auto check_config = [engine](const std::filesystem::path& config) {
+    EngineOptions trial = engine;
+    trial.model = config;
+    trial.random_weights = true;
+    inspect(trial);
+  };
+  return {.weights = !engine.random_weights,
+          .check_config = check_config,
+          .on_progress = [&meter](const hub::Progress& progress) { meter.show(progress); }};
+}
+
+std::string describe(const DeviceInfo& device) {
+  return formatted("{} ({}, {})", device.id, device.name, device.kernels);
+}
+
+}  // namespace scoria::cli

@@ -1,0 +1,31 @@
+// The flags that choose a model and a device, shared by every command that runs one.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "apps/download_meter.h"
+#include "apps/flags.h"
+#include "hub/hub.h"
+#include "scoria/engine.h"
+
+namespace scoria::cli {
+
+struct ModelFlags {
+  std::string model;     // as the user wrote it
+  EngineOptions engine;  // all but the model's path, and sized for one sequence
+
+  // `model_names` may be "model,--model", to take the model as a positional argument too.
+  void define(Flags& flags, const char* model_names = "--model");
+
+  // Downloads the model if the cache lacks it, and returns options that an Engine can start from.
+  EngineOptions resolve() const;
+};
+
+// Shows progress on `meter`, and refuses a model that `engine` could not run as soon as its config is here.
+hub::FetchOptions fetch_options(const EngineOptions& engine, DownloadMeter& meter);
+
+// "cpu (AMD EPYC 7R13, avx2)"
+std::string describe(const DeviceInfo& device);
+
+}  // namespace scoria::cli

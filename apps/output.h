@@ -1,0 +1,29 @@
+// Results go to standard output; progress, statistics and errors to standard error. Neither is buffered.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace scoria::cli {
+
+// Whoever was reading standard output has had enough, which is no failure.
+struct OutputClosed : std::exception {};
+
+// A terminal gets control characters spelled out; anything else gets the exact bytes. `text` must hold whole
+// UTF-8 characters. Throws OutputClosed, or an Error.
+void print(std::string_view text);
+
+// Each of these writes one line to standard error.
+void print_note(std::string_view text);
+void print_error(std::string_view message);
+
+// Rows of cells as lines with aligned columns.
+std::string table(const std::vector<std::vector<std::string>>& rows);
+
+// "861 B", "269.1 MB", "4.61 GB", in powers of ten.
+std::string readable_bytes(int64_t bytes);
+
+}  // namespace scoria::cli
