@@ -7,11 +7,10 @@ import time
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
-from tokenizers import Tokenizer
-
-from text.tokenizer import families
 from text.tokenizer.driven import Driven, assert_each_equal, packed
+from text.tokenizer.families import gemma, qwen
 from text.tokenizer.texts import CORPUS, long_runs
+from tokenizers import Tokenizer
 
 BUILD = Path(__file__).parents[3] / "build"
 LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -63,5 +62,5 @@ def report(name, path):
 
 if __name__ == "__main__":
     report("SmolLM2", hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json"))
-    report("Qwen style", trained(families.qwen, 151_643))
-    report("Gemma style", trained(families.gemma, 262_144))
+    report("Qwen style", trained(qwen, 151_643))
+    report("Gemma style", trained(gemma, 262_144))

@@ -2,10 +2,9 @@
 
 import json
 
+from text.tokenizer.texts import CORPUS, RUNS
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors, trainers
 from tokenizers import pre_tokenizers as pre
-
-from text.tokenizer.texts import CORPUS, RUNS
 
 CONTRACTION = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 LEAD = r"[^\r\n\p{L}\p{N}]?"

@@ -4,11 +4,10 @@ import json
 import random
 
 import pytest
-from tokenizers import Tokenizer
-
 from text.tokenizer.driven import Driven, assert_each_equal
 from text.tokenizer.families import BYTE_TOKENS, TRAINED
 from text.tokenizer.texts import corpus_texts, damaged_texts, generated_texts, long_runs
+from tokenizers import Tokenizer
 
 PUBLISHED = {"smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct", "gpt2": "openai-community/gpt2"}
 PLAIN_ADDED_TOKENS = {"\n\n", "\n\n\n", "\t\t", "▁▁", "<table>", "</td>", "python"}

@@ -6,12 +6,11 @@ import random
 import unicodedata
 
 import pytest
-from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
-from tokenizers import pre_tokenizers as pre
-
 from text.tokenizer.driven import Driven, assert_each_equal
 from text.tokenizer.families import BYTE_TOKENS, llama_2
 from text.tokenizer.texts import CORPUS, generated_texts
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, processors
+from tokenizers import pre_tokenizers as pre
 
 ALPHABET = "ab1- ▁Ġ\n"
 BEHAVIORS = ["isolated", "removed", "merged_with_previous", "merged_with_next", "contiguous"]

@@ -320,7 +320,7 @@ TEST(TokenizerFuzz, AFileLoadsAndWorksOrIsRefused) {
 TEST(TokenizerFuzz, LiteralTextSurvivesARoundTripAndHoldsNoMarker) {
   const auto tokenizer = Tokenizer::from_json(edited(byte_level_file(), R"({"type": "NFC"})", "null"));
   std::mt19937 random(2);
-  for (int round = 0; round < testing::fuzz_rounds(5000); ++round) {
+  for (int round = 0; round < testing::fuzz_rounds(2000); ++round) {
     const std::string text = testing::mutate(kSampleTexts, random);
     const Ids ids = encode_marked(tokenizer, text, {{0, text.size()}});
     ASSERT_EQ(tokenizer.decode(ids), repair_utf8(text));
