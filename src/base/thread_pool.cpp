@@ -36,8 +36,8 @@ ThreadPool::ThreadPool(int threads) {
 }
 
 ThreadPool::~ThreadPool() {
-  call_ = nullptr;
-  ++generation_;
+  stopping_ = true;
+  generation_ += 2;
   generation_.notify_all();
   for (std::thread& worker : workers_) worker.join();
 }
@@ -51,10 +51,10 @@ void ThreadPool::run(int64_t count, const void* context, Call call) {
   context_ = context;
   call_ = call;
   next_index_ = 0;
-  busy_workers_ = workers_.size();
   ++generation_;
   generation_.notify_all();
   take_share(0);
+  ++generation_;
   for (uint32_t busy = busy_workers_; busy != 0;) busy = await_change(busy_workers_, busy);
   if (failed_.exchange(false)) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
@@ -69,9 +69,11 @@ void ThreadPool::take_share(int thread) {
 }
 
 void ThreadPool::work(int thread) {
-  for (uint32_t seen = await_change(generation_, 0); call_ != nullptr;
-       seen = await_change(generation_, seen)) {
-    take_share(thread);
+  for (uint32_t seen = await_change(generation_, 0); !stopping_; seen = await_change(generation_, seen)) {
+    if (seen % 2 == 0) continue;
+    // Either the caller sees this worker busy, or the worker sees that the loop has closed.
+    ++busy_workers_;
+    if (generation_ == seen) take_share(thread);
     if (--busy_workers_ == 0) busy_workers_.notify_one();
   }
 }

@@ -9,6 +9,7 @@
 namespace scoria {
 
 // Persistent workers that share loops with the calling thread. Between loops they spin briefly, then sleep.
+// A loop never waits for a worker that took no part in it, such as one that lost its core.
 // One thread at a time may call it.
 class ThreadPool {
  public:
@@ -39,10 +40,11 @@ class ThreadPool {
   std::vector<std::thread> workers_;
   int64_t count_ = 0;
   const void* context_ = nullptr;
-  Call call_ = nullptr;  // null tells the workers to leave
+  Call call_ = nullptr;
   std::exception_ptr failure_;
   std::atomic<bool> failed_ = false;
-  alignas(64) std::atomic<uint32_t> generation_ = 0;
+  std::atomic<bool> stopping_ = false;
+  alignas(64) std::atomic<uint32_t> generation_ = 0;  // odd while workers may join a loop
   alignas(64) std::atomic<int64_t> next_index_ = 0;
   alignas(64) std::atomic<uint32_t> busy_workers_ = 0;
 };
