@@ -1,0 +1,136 @@
+// The shapes that fusion and memory planning leave. The back ends' conformance tests check their values.
+#include <gtest/gtest.h>
+
+#include "backend/conformance/seeded_weights.h"
+#include "graph/builder.h"
+#include "graph/fusion.h"
+#include "graph/memory_plan.h"
+#include "support/errors.h"
+
+namespace scoria::testing {
+namespace {
+
+using namespace graph;
+
+std::string outline(const Graph& graph) {
+  std::string names;
+  for (const Operation& operation : graph.operations)
+    names.append(names.empty() ? "" : " ").append(name_of(operation));
+  return names;
+}
+
+class Fusion : public ::testing::Test {
+ protected:
+  Value project(Value input, int rows, WeightFormat format = kBf16) {
+    return builder.linear(input, weights.matrix(rows, builder.width(input), format));
+  }
+  std::string fused_outline(Value last) {
+    const Value logits = builder.select_outputs(last);
+    return outline(fuse(std::move(builder).finish(logits)));
+  }
+
+  SeededWeights weights;
+  Builder builder;
+  Value x = builder.embed(weights.table(3, 64));
+};
+
+TEST_F(Fusion, ADenseLayerBecomesFiveOperations) {
+  const Graph model = small_decoder(kAffine4);
+  const Graph fused = fuse(model);
+  const std::string layer = "linear attention linear linear linear ";
+  ASSERT_EQ(outline(fused), "embed " + layer + layer + "select_outputs linear");
+  EXPECT_EQ(weight_bytes_per_token(fused), weight_bytes_per_token(model));
+
+  const auto& joined = std::get<Linear>(fused.operations[1]);
+  const auto& attention = std::get<Attention>(fused.operations[2]);
+  ASSERT_EQ(joined.weight->rows, 256);
+  EXPECT_TRUE(joined.input_norm && attention.query_norm && attention.key_norm && attention.rotation);
+  EXPECT_EQ(fused[attention.value].parent, joined.output);
+  EXPECT_EQ(fused[attention.value].column, 192);
+  EXPECT_NE(joined.bias->at(191), 0);
+  EXPECT_EQ(joined.bias->at(192), 0);  // the values have no bias
+  EXPECT_TRUE(std::get<Linear>(fused.operations[4]).gate && std::get<Linear>(fused.operations[5]).residual);
+}
+
+TEST_F(Fusion, LeavesAGateInAnotherFormat) {
+  const Value gate = project(x, 64, kAffine8);
+  EXPECT_EQ(fused_outline(builder.gated_activation(gate, project(x, 64), Activation::silu)),
+            "embed linear linear gated_activation select_outputs");
+}
+
+TEST_F(Fusion, KeepsValuesThatHaveASecondReader) {
+  const Value normed = builder.rms_norm(x, weights.norm(64));
+  const Value product = project(normed, 64);
+  EXPECT_EQ(fused_outline(builder.add(builder.add(product, normed), product)),
+            "embed rms_norm linear add add select_outputs");
+}
+
+TEST_F(Fusion, JoinsNoSiblingsThatWouldBeMisaligned) {
+  const Value first = project(x, 40);
+  const Value second = project(x, 40);
+  EXPECT_EQ(fused_outline(builder.attention(first, second, second, 40, 1)),
+            "embed linear linear attention select_outputs");
+}
+
+TEST_F(Fusion, LeavesRotationsThatDiffer) {
+  const Value query = builder.rope(x, rotation(16), 32);
+  const Value key = builder.rope(x, rotation(8), 32);
+  EXPECT_EQ(fused_outline(builder.attention(query, key, x, 32, 1)),
+            "embed rope rope attention select_outputs");
+}
+
+TEST(Builder, RefusesShapesThatDoNotFit) {
+  SeededWeights weights;
+  Builder builder;
+  const Value x = builder.embed(weights.table(3, 64));
+  EXPECT_TRUE(
+      fails_with(ErrorKind::invalid_model, "expected 64", [&] { builder.linear(x, weights.table(8, 32)); }));
+  EXPECT_TRUE(
+      fails_with(ErrorKind::invalid_model, "multiple of 48", [&] { builder.attention(x, x, x, 48, 1); }));
+}
+
+// Replays the graph on an arena that remembers which value last wrote each float.
+void expect_values_survive(const Graph& graph, const ArenaShape& shape) {
+  const MemoryPlan plan = plan_memory(graph, shape);
+  std::vector<std::vector<Value>> blocks;
+  blocks.reserve(plan.block_bytes.size());
+  for (const int64_t bytes : plan.block_bytes) blocks.emplace_back(bytes / sizeof(float), Value{-1});
+  const auto each_float = [&](Value value, const auto& action) {
+    const Placement& place = plan[value];
+    EXPECT_EQ(place.offset % 128, 0);
+    for (int row = 0; row < (graph[value].rows == Rows::tokens ? shape.token_rows : shape.output_rows);
+         ++row) {
+      for (int c = 0; c < graph[value].width; ++c) {
+        action(blocks.at(place.block).at(place.offset / sizeof(float) + row * place.stride + c));
+      }
+    }
+  };
+  for (const Operation& operation : graph.operations) {
+    each_float(output_of(operation), [&](Value& writer) { writer = output_of(operation); });
+    for (const Value input : inputs_of(operation)) {
+      int overwritten = 0;
+      each_float(input, [&](Value writer) { overwritten += writer != graph.owner(input) ? 1 : 0; });
+      EXPECT_EQ(overwritten, 0) << "an input of " << name_of(operation);
+    }
+  }
+}
+
+TEST(MemoryPlan, NoValueIsOverwrittenBeforeItsLastReader) {
+  for (const Graph& graph : {small_decoder(kBf16), fuse(small_decoder(kBf16))}) {
+    expect_values_survive(graph, {.token_rows = 5, .output_rows = 2});
+    expect_values_survive(graph, {.token_rows = 5, .output_rows = 5, .max_block_bytes = 4096});
+  }
+}
+
+TEST(MemoryPlan, ReusesPlacesAndRespectsTheBlockLimit) {
+  const Graph graph = fuse(small_decoder(kBf16));
+  constexpr int64_t kResidualBytes = sizeof(float) * 8 * kDecoderWidth;
+  EXPECT_LE(plan_memory(graph, {.token_rows = 8, .output_rows = 1}).total_bytes(), 5 * kResidualBytes);
+  const MemoryPlan split =
+      plan_memory(graph, {.token_rows = 8, .output_rows = 1, .max_block_bytes = 2 * kResidualBytes});
+  EXPECT_GT(split.block_bytes.size(), 1);
+  for (const int64_t bytes : split.block_bytes) EXPECT_LE(bytes, 2 * kResidualBytes);
+}
+
+}  // namespace
+}  // namespace scoria::testing
