@@ -14,3 +14,4 @@ target_link_libraries(scoria_conformance PUBLIC scoria_reference GTest::gtest)
 target_compile_options(scoria_conformance PRIVATE -O0)
 
 scoria_test(reference SOURCES reference_test.cpp LIBRARIES scoria_reference)
+scoria_test(cpu SOURCES cpu_test.cpp LIBRARIES scoria_conformance scoria_cpu)

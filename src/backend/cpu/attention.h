@@ -1,0 +1,95 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/cpu/kv_pages.h"
+#include "backend/cpu/workspace.h"
+
+namespace scoria::cpu {
+
+// The cosines and sines of one rotation for each row of a step, computed once for all layers.
+class RotationTable {
+ public:
+  RotationTable(VectorPtr frequencies, int max_rows);
+
+  const std::vector<float>& frequencies() const { return *frequencies_; }
+  void fill(int row, int position);
+  void rotate(const RowKernels& kernels, int row, float* head) const;
+
+ private:
+  VectorPtr frequencies_;
+  std::vector<float> table_;  // [row][cosines, sines]
+};
+
+// A fused graph::Attention.
+class Attention {
+ public:
+  struct Operands {
+    Activations query;
+    Activations key;
+    Activations value;
+    Activations output;
+    const RotationTable* rotation;  // if the operation has one
+    const KvPages* pages;
+  };
+
+  // Throws `unsupported` for heads that are too large.
+  Attention(const graph::Attention& op, const graph::Graph& graph, const Kernels& kernels,
+            const Capacity& capacity, int threads);
+
+  ScratchSize scratch_size() const;
+  void run(const Operands& operands, Step step, const Workspace& workspace) const;
+
+  // Of keys and values that a step must read at least.
+  int64_t bytes_read(Step step) const;
+
+ private:
+  // Consecutive rows of one segment.
+  struct Span {
+    const Segment* segment;
+    int row;  // in the step
+    int position;
+    int tokens;
+    int first_task;  // when splits are tasks
+
+    int splits() const { return ceil_div(position + tokens, kSplitKeys); }
+  };
+
+  // Cuts segments at multiples of `tokens` from their start, into the shared scratch.
+  static std::span<Span> cut(Step step, int tokens, const Workspace& workspace);
+
+  void load_head(const float* in, const std::optional<graph::Norm>& norm, const RotationTable* rotation,
+                 int row, float* out) const;
+  void store_keys_and_values(const Operands& operands, Step step, const Workspace& workspace) const;
+  void attend_by_head(const Operands& operands, std::span<const Span> spans,
+                      const Workspace& workspace) const;
+  void attend_by_split(const Operands& operands, std::span<const Span> spans, int tasks_per_head, int rows,
+                       const Workspace& workspace) const;
+
+  // Loads the queries of a span that read one KV head. The caller sets `begin` and `partials`.
+  SplitAttention gather_queries(const Operands& operands, const Span& span, int head,
+                                const Workspace& workspace, int thread) const;
+  void merge(const Span& span, int split, const float* partials, float* totals) const;
+  void write_outputs(const Operands& operands, const Span& span, int head, const float* totals) const;
+
+  graph::Attention op_;
+  RowKernels row_kernels_;
+  AttentionKernels kernels_;
+  int heads_;  // of keys and values
+  int group_;
+  int head_size_;
+  int padded_size_;
+  int span_tokens_;
+  int64_t shared_partials_at_;
+  int64_t shared_partials_;  // how many fit
+
+  // Offsets into each thread's scratch.
+  ScratchLayout layout_;
+  int64_t expansion_at_;
+  int64_t queries_at_;
+  int64_t scores_at_;
+  int64_t partials_at_;
+  int64_t totals_at_;
+};
+
+}  // namespace scoria::cpu

@@ -1,0 +1,196 @@
+// Attention over one split of keys, as two float products with a softmax between them. A few queries read f16
+// pages directly, and many expand them first. Both ways round alike.
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/float_panel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace scoria::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr int kSplitPages = kSplitKeys / kPageTokens;
+constexpr int kPagesPerExpansion = kExpandedColumns / kPageTokens;
+constexpr int kMostDirectRows = 8;
+
+void store(const float* key, const float* value, const HeadPages& head, int position) {
+  const int token = position % kPageTokens;
+  auto* keys = as<hwy::float16_t>(head.keys(position / kPageTokens)) + token;
+  auto* values = as<hwy::float16_t>(head.values(position / kPageTokens)) + token * kLanes;
+  constexpr auto kF16 = kNarrow<hwy::float16_t>;
+  for (int first = 0; first < head.size; first += kWidth) {
+    hwy::float16_t narrow[kWidth];
+    hn::StoreU(hn::DemoteTo(kF16, hn::LoadU(kF32, key + first)), kF16, narrow);
+    SCORIA_UNROLL for (int i = 0; i < kWidth; ++i) keys[(first + i) * kPageTokens] = narrow[i];
+    hn::StoreU(hn::DemoteTo(kF16, hn::LoadU(kF32, value + first)), kF16,
+               values + first / kLanes * kPageTokens * kLanes + first % kLanes);
+  }
+}
+
+class Split {
+ public:
+  explicit Split(const SplitAttention& split)
+      : s_(split),
+        blocks_(split.head.size / kBlockColumns),
+        first_page_(split.begin / kPageTokens),
+        keys_(visible_to(split.rows - 1)),
+        pages_(ceil_div(keys_, kPageTokens)),
+        prefetch_share_(
+            round_up(ceil_div(kPagesPerExpansion * F16Group::kBytes, ceil_div(split.rows, kFloatTileRows)),
+                     kCacheLine)) {}
+
+  void attend() const {
+    const bool direct = s_.rows <= kMostDirectRows;
+    direct ? score_directly() : score_expanded();
+    for (int row = 0; row < s_.rows; ++row) softmax(row);
+    direct ? mix_directly() : mix_expanded();
+  }
+
+ private:
+  int visible_to(int row) const {
+    return std::clamp(s_.first_position + row / s_.group + 1 - s_.begin, 0, kSplitKeys);
+  }
+  const std::byte* keys(int page) const { return s_.head.keys(first_page_ + page); }
+  const std::byte* values(int page, int block = 0) const {
+    return s_.head.values(first_page_ + page) + block * F16Group::kBytes;
+  }
+  const std::byte* query(int row, int block) const {
+    return s_.queries + kFloatTiling.offset(row, blocks_) + block * kFloatTiling.block_bytes();
+  }
+  std::byte* scores(int row, int page) const {
+    return s_.scores + kFloatTiling.offset(row, kSplitPages) + page * kFloatTiling.block_bytes();
+  }
+  float* partial(int row) const { return s_.partials + row * partial_floats(s_.head.size); }
+
+  // What is read after a page of values.
+  const std::byte* after_values(int page) const {
+    if (page + 1 < pages_) return values(page + 1);
+    const bool more_splits = s_.first_position + (s_.rows - 1) / s_.group >= s_.begin + kSplitKeys;
+    return more_splits ? keys(kSplitPages) : values(page);
+  }
+
+  void score_directly() const {
+    for (int page = 0; page < pages_; ++page) {
+      const std::byte* ahead = page + 1 < pages_ ? keys(page + 1) : values(0);
+      for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+        multiply_panel<F16Group, count>(
+            {keys(page), s_.head.size, query(row, 0), as<float>(scores(row, page)), kLanes, false, ahead});
+      });
+    }
+  }
+
+  void mix_directly() const {
+    for (int page = 0; page < pages_; ++page) {
+      // Positions past the last query may hold anything, and even a weight of zero would let a NaN through.
+      const int count_in_page = std::min(kPageTokens, keys_ - page * kPageTokens);
+      const std::byte* ahead = after_values(page);
+      for (int block = 0; block < blocks_; ++block) {
+        for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+          multiply_panel<F16Group, count>({values(page, block), count_in_page, scores(row, page),
+                                           partial(row) + block * kLanes, partial_floats(s_.head.size),
+                                           page > 0, ahead + block * F16Group::kBytes});
+        });
+      }
+    }
+  }
+
+  void score_expanded() const {
+    for (int page = 0; page < pages_; ++page) {
+      for (int first = 0; first < s_.head.size; first += kExpandedColumns) {
+        const int columns = std::min(kExpandedColumns, s_.head.size - first);
+        const int64_t offset = first / kBlockColumns * F16Group::kBytes;
+        expand_panel<F16Group>(keys(page) + offset, columns, s_.expansion);
+        const std::byte* ahead = (page + 1 < pages_ ? keys(page + 1) : values(0)) + offset;
+        for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+          prefetch_range(ahead + row / kFloatTileRows * prefetch_share_, prefetch_share_);
+          multiply_panel<ExpandedGroup, count>({s_.expansion, columns, query(row, first / kBlockColumns),
+                                                as<float>(scores(row, page)), kLanes, first > 0});
+        });
+      }
+    }
+  }
+
+  void mix_expanded() const {
+    for (int page = 0; page < pages_; page += kPagesPerExpansion) {
+      const int columns = std::min(kExpandedColumns, keys_ - page * kPageTokens);
+      for (int block = 0; block < blocks_; ++block) {
+        for (int i = 0; i * kPageTokens < columns; ++i) {
+          expand_panel<F16Group>(values(page + i, block), kPageTokens, s_.expansion + i * F32Group::kBytes);
+        }
+        for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+          multiply_panel<ExpandedGroup, count>({s_.expansion, columns, scores(row, page),
+                                                partial(row) + block * kLanes, partial_floats(s_.head.size),
+                                                page > 0});
+        });
+      }
+    }
+  }
+
+  // Turns a row's scores into weights. Keys that it must not see get zero, which changes no sum.
+  void softmax(int row) const {
+    constexpr int kPageStride = kFloatTileRows * kPageTokens;
+    float* const begin = as<float>(scores(row, 0));
+    float* const end = begin + pages_ * kPageStride;
+    for (int key = visible_to(row); key < pages_ * kPageTokens; ++key) {
+      begin[key / kPageTokens * kPageStride + key % kPageTokens] = -INFINITY;
+    }
+    Floats maxima[kVectors];
+    Floats sums[kVectors];
+    SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+      maxima[i] = hn::Load(kF32, begin + i * kWidth);
+      sums[i] = hn::Zero(kF32);
+    }
+    for (float* page = begin + kPageStride; page < end; page += kPageStride) {
+      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) maxima[i] =
+          hn::Max(maxima[i], hn::Load(kF32, page + i * kWidth));
+    }
+    SCORIA_UNROLL for (int i = 1; i < kVectors; ++i) maxima[0] = hn::Max(maxima[0], maxima[i]);
+    const Floats largest = hn::MaxOfLanes(kF32, maxima[0]);
+    for (float* page = begin; page < end; page += kPageStride) {
+      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+        const Floats weights = exp2(hn::Sub(hn::Load(kF32, page + i * kWidth), largest));
+        hn::Store(weights, kF32, page + i * kWidth);
+        sums[i] = hn::Add(sums[i], weights);
+      }
+    }
+    SCORIA_UNROLL for (int i = 1; i < kVectors; ++i) sums[0] = hn::Add(sums[0], sums[i]);
+    partial(row)[s_.head.size] = hn::GetLane(largest);
+    partial(row)[s_.head.size + 1] = hn::ReduceSum(kF32, sums[0]);
+  }
+
+  const SplitAttention s_;
+  const int blocks_;  // of a head
+  const int first_page_;
+  const int keys_;  // that the last query sees
+  const int pages_;
+  const int prefetch_share_;  // bytes for each tile of queries
+};
+
+void attend(const SplitAttention& split) {
+  Split(split).attend();
+}
+
+void merge(const float* partial, int size, float* total) {
+  const float largest = std::max(total[size], partial[size]);
+  const Floats old_weight = exp2(hn::Set(kF32, total[size] - largest));
+  const Floats new_weight = exp2(hn::Set(kF32, partial[size] - largest));
+  for (int i = 0; i < size; i += kWidth) {
+    const Floats old_part = hn::Mul(hn::Load(kF32, total + i), old_weight);
+    hn::Store(hn::MulAdd(hn::Load(kF32, partial + i), new_weight, old_part), kF32, total + i);
+  }
+  total[size] = largest;
+  total[size + 1] = total[size + 1] * hn::GetLane(old_weight) + partial[size + 1] * hn::GetLane(new_weight);
+}
+
+}  // namespace
+
+AttentionKernels attention_kernels() {
+  return {kFloatTiling, store, attend, merge};
+}
+
+}  // namespace scoria::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,155 @@
+// What the rest of the back end sees of an instruction set: tables of single-threaded functions.
+// docs/cpu.md states the arithmetic of each.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "backend/cpu/packed_matrix.h"
+#include "backend/step.h"
+
+namespace scoria::cpu {
+
+static_assert(kPageTokens == kLanes && kBlockColumns == kLanes && graph::kColumnAlignment % kLanes == 0);
+
+// Room for a run of weights, keys or values that is unpacked once for many rows. Half of an L1 cache.
+inline constexpr int kExpansionBytes = 18 * 1024;
+
+// Rows that enter a product are stored as records of one block each, in the order [tile][block][row of the
+// tile], so that a kernel reads its rows through one pointer.
+struct Tiling {
+  int tile_rows;
+  int record_bytes;
+
+  int64_t block_bytes() const { return int64_t{tile_rows} * record_bytes; }
+  int64_t bytes(int rows, int blocks) const { return ceil_div(rows, tile_rows) * block_bytes() * blocks; }
+  // Of the row's first record.
+  int64_t offset(int row, int blocks) const {
+    return row / tile_rows * block_bytes() * blocks + row % tile_rows * record_bytes;
+  }
+};
+
+// Some panels of a matrix times some rows.
+struct Product {
+  const PackedMatrix& weight;
+  int64_t first_panel;
+  int panels;
+  const std::byte* inputs;  // tiled, from the first row of a tile on
+  int rows;
+  float* sums;           // [panel][row][kLanes]
+  std::byte* expansion;  // scratch
+};
+
+// For one weight format.
+struct ProductKernels {
+  Tiling tiling;
+  // Writes a row's records, starting at `out`. Reads whole blocks of `row`.
+  void (*prepare)(const float* row, const PackedMatrix& weight, std::byte* out);
+  void (*multiply)(const Product& product);
+};
+
+// out = silu(gate) * (sums + bias) + residual, on kLanes columns of each row. Null parts are left out.
+struct Epilogue {
+  const float* sums;  // [row][kLanes]
+  const float* gate;  // likewise
+  const float* bias;
+  const float* residual;
+  int64_t residual_stride;
+  float* out;
+  int64_t out_stride;
+  int rows;
+};
+
+struct RowKernels {
+  void (*finish)(const Epilogue& epilogue);
+  void (*scale)(const float* in, float factor, int count, float* out);
+  void (*normalize)(const float* in, const float* weight, int count, float epsilon, float* out);
+  void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
+  // These two run on to a multiple of kLanes.
+  void (*add)(const float* left, const float* right, int count, float* out);
+  void (*gate)(const float* gate, const float* in, int count, float* out);
+  // Reads memory as fast as a thread can. `bytes` is a multiple of 4,096.
+  uint32_t (*read_memory)(const std::byte* memory, int64_t bytes);
+};
+
+// Keys that share a softmax maximum. Splits start at multiples of this position.
+inline constexpr int kSplitKeys = 256;
+
+// One KV head of one sequence. In each page it has f16 keys as [dimension][token], then f16 values as
+// [block of dimensions][token][dimension of the block]. Both are panels.
+struct HeadPages {
+  std::byte* first;  // in page 0
+  int64_t page_bytes;
+  const int32_t* pages;
+  int size;  // of the head, rounded up to whole blocks
+
+  static constexpr int64_t half_bytes(int size) { return int64_t{size} * kPageTokens * 2; }
+  std::byte* keys(int page) const { return first + pages[page] * page_bytes; }
+  std::byte* values(int page) const { return keys(page) + half_bytes(size); }
+};
+
+// A query's attention over some keys is `size` weighted sums of values, then the largest score, then the sum
+// of the weights, then padding.
+constexpr int partial_floats(int size) {
+  return size + 16;
+}
+
+// Queries against the keys of one split. Query i is at position first_position + i / group.
+struct SplitAttention {
+  HeadPages head;
+  int begin;
+  const std::byte* queries;  // tiled floats, scaled so that scores are in powers of two
+  int rows;
+  int group;
+  int first_position;
+  float* partials;       // one for each query; meaningless for those before `begin`
+  std::byte* scores;     // scratch for tiled rows of kSplitKeys floats
+  std::byte* expansion;  // scratch
+};
+
+struct AttentionKernels {
+  Tiling tiling;
+  // `key` and `value` have head.size floats.
+  void (*store)(const float* key, const float* value, const HeadPages& head, int position);
+  void (*attend)(const SplitAttention& split);
+  // Makes `total` cover the keys of `partial` too.
+  void (*merge)(const float* partial, int size, float* total);
+};
+
+// Logits that get the weights exp((logit - largest) / temperature).
+struct Softmax {
+  std::span<const float> logits;
+  float largest;
+  float temperature;
+};
+
+struct SamplingKernels {
+  // NaN if any logit is not finite.
+  float (*largest)(std::span<const float> logits);
+  // The first index from `begin` on whose logit is `floor` or more, or the number of logits.
+  int (*find)(std::span<const float> logits, int begin, float floor);
+  // These two consider only the logits that are `floor` or more.
+  double (*mass)(const Softmax& softmax, float floor);
+  int32_t (*draw)(const Softmax& softmax, float floor, uint64_t noise_key);
+};
+
+struct Kernels {
+  std::string_view name;
+  ProductKernels (*float_product)(const WeightFormat& format);
+  ProductKernels (*integer_product)(const WeightFormat& format);
+  RowKernels rows;
+  AttentionKernels attention;
+  SamplingKernels sampling;
+
+  ProductKernels product(const WeightFormat& format) const {
+    return has_integer_codes(format) ? integer_product(format) : float_product(format);
+  }
+};
+
+// Those that were compiled and that this processor runs, fastest first.
+std::vector<Kernels> supported_kernels();
+
+}  // namespace scoria::cpu

@@ -1,0 +1,105 @@
+// Kernels that work along one row.
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backend/cpu/kernels/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace scoria::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE Floats silu(Floats x) {
+  const Floats exponent = hn::Min(hn::Mul(x, hn::Set(kF32, -kLog2E)), hn::Set(kF32, 100));
+  return hn::Div(x, hn::Add(hn::Set(kF32, 1), exp2(exponent)));
+}
+
+void finish(const Epilogue& epilogue) {
+  const Epilogue e = epilogue;  // a copy that the stores cannot alias
+  for (int row = 0; row < e.rows; ++row) {
+    SCORIA_UNROLL for (int i = 0; i < kLanes; i += kWidth) {
+      Floats x = hn::Load(kF32, e.sums + row * kLanes + i);
+      if (e.bias != nullptr) x = hn::Add(x, hn::LoadU(kF32, e.bias + i));
+      if (e.gate != nullptr) x = hn::Mul(silu(hn::Load(kF32, e.gate + row * kLanes + i)), x);
+      if (e.residual != nullptr) x = hn::Add(x, hn::Load(kF32, e.residual + row * e.residual_stride + i));
+      hn::Store(x, kF32, e.out + row * e.out_stride + i);
+    }
+  }
+}
+
+void scale(const float* in, float factor, int count, float* out) {
+  int i = 0;
+  for (; i + kWidth <= count; i += kWidth)
+    hn::StoreU(hn::Mul(hn::LoadU(kF32, in + i), hn::Set(kF32, factor)), kF32, out + i);
+  for (; i < count; ++i) out[i] = in[i] * factor;
+}
+
+void normalize(const float* in, const float* weight, int count, float epsilon, float* out) {
+  const int whole = count / kWidth * kWidth;
+  const Floats rest = hn::LoadN(kF32, in + whole, count - whole);
+  Floats squares = hn::Mul(rest, rest);
+  for (int i = 0; i < whole; i += kWidth) {
+    const Floats x = hn::LoadU(kF32, in + i);
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const Floats factor = hn::Set(kF32, 1 / std::sqrt(hn::ReduceSum(kF32, squares) / count + epsilon));
+  for (int i = 0; i < whole; i += kWidth) {
+    hn::StoreU(hn::Mul(hn::Mul(hn::LoadU(kF32, in + i), factor), hn::LoadU(kF32, weight + i)), kF32, out + i);
+  }
+  if (whole < count) {
+    const Floats last = hn::Mul(hn::Mul(rest, factor), hn::LoadN(kF32, weight + whole, count - whole));
+    hn::StoreN(last, kF32, out + whole, count - whole);
+  }
+}
+
+void rotate(float* head, const float* cosines, const float* sines, int pairs) {
+  int i = 0;
+  for (; i + kWidth <= pairs; i += kWidth) {
+    const Floats x = hn::LoadU(kF32, head + i);
+    const Floats y = hn::LoadU(kF32, head + pairs + i);
+    const Floats cosine = hn::LoadU(kF32, cosines + i);
+    const Floats sine = hn::LoadU(kF32, sines + i);
+    hn::StoreU(hn::Sub(hn::Mul(x, cosine), hn::Mul(y, sine)), kF32, head + i);
+    hn::StoreU(hn::Add(hn::Mul(y, cosine), hn::Mul(x, sine)), kF32, head + pairs + i);
+  }
+  for (; i < pairs; ++i) {
+    const float x = head[i];
+    const float y = head[pairs + i];
+    head[i] = x * cosines[i] - y * sines[i];
+    head[pairs + i] = y * cosines[i] + x * sines[i];
+  }
+}
+
+void add(const float* left, const float* right, int count, float* out) {
+  for (int i = 0; i < count; i += kWidth) {
+    hn::Store(hn::Add(hn::Load(kF32, left + i), hn::Load(kF32, right + i)), kF32, out + i);
+  }
+}
+
+void gate(const float* gates, const float* in, int count, float* out) {
+  for (int i = 0; i < count; i += kWidth) {
+    hn::Store(hn::Mul(silu(hn::Load(kF32, gates + i)), hn::Load(kF32, in + i)), kF32, out + i);
+  }
+}
+
+uint32_t read_memory(const std::byte* memory, int64_t bytes) {
+  Words mixed = hn::Zero(kU32);
+  for (const std::byte* line = memory; line < memory + bytes; line += kCacheLine) {
+    hwy::Prefetch(line + kPrefetchBytes);
+    SCORIA_UNROLL for (int i = 0; i < kCacheLine / 4; i += kWidth) {
+      mixed = hn::Xor(mixed, hn::Load(kU32, as<uint32_t>(line) + i));
+    }
+  }
+  return hn::ReduceSum(kU32, mixed);
+}
+
+}  // namespace
+
+RowKernels row_kernels() {
+  return {finish, scale, normalize, rotate, add, gate, read_memory};
+}
+
+}  // namespace scoria::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();

@@ -1,0 +1,118 @@
+// Vector types and the few functions that all kernels share. Included once for each Highway target.
+#if defined(SCORIA_VECTORS_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef SCORIA_VECTORS_INL_H
+#undef SCORIA_VECTORS_INL_H
+#else
+#define SCORIA_VECTORS_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <type_traits>
+
+#include "backend/cpu/kernels/targets.h"
+
+// Loops over registers must vanish, or their arrays end up in memory.
+#define SCORIA_UNROLL _Pragma("GCC unroll 32")
+
+HWY_BEFORE_NAMESPACE();
+namespace scoria::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+inline constexpr hn::ScalableTag<float> kF32;
+inline constexpr hn::ScalableTag<int32_t> kI32;
+inline constexpr hn::ScalableTag<uint32_t> kU32;
+using Floats = hn::Vec<hn::ScalableTag<float>>;
+using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
+using Words = hn::Vec<hn::ScalableTag<uint32_t>>;
+
+// A tag for narrower elements, as many as a vector has floats.
+template <typename T>
+inline constexpr hn::Rebind<T, hn::ScalableTag<float>> kNarrow;
+
+inline constexpr int kWidth = hn::MaxLanes(kF32);
+inline constexpr int kVectors = kLanes / kWidth;  // across a panel
+inline constexpr bool kHas32Registers = kWidth == 16 || HWY_ARCH_ARM_A64;
+
+inline constexpr int kCacheLine = 64;
+// How far ahead of its reads a kernel that streams weights asks for them.
+inline constexpr int kPrefetchBytes = 2048;
+
+inline constexpr float kLog2E = 1.44269504F;
+
+template <typename T>
+HWY_INLINE const T* as(const std::byte* bytes) {
+  return reinterpret_cast<const T*>(bytes);
+}
+
+template <typename T>
+HWY_INLINE T* as(std::byte* bytes) {
+  return reinterpret_cast<T*>(bytes);
+}
+
+HWY_INLINE Floats load_f16(const std::byte* values) {
+  const Floats wide = hn::PromoteTo(kF32, hn::LoadU(kNarrow<hwy::float16_t>, as<hwy::float16_t>(values)));
+  if constexpr (HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128) {
+    // Highway's emulation reads infinity and NaN as large numbers.
+    return hn::IfThenElse(hn::Gt(hn::Abs(wide), hn::Set(kF32, 65504)), hn::NaN(kF32), wide);
+  }
+  return wide;
+}
+
+HWY_INLINE Words load_bytes(const std::byte* values) {
+  return hn::PromoteTo(kU32, hn::LoadU(kNarrow<uint8_t>, as<uint8_t>(values)));
+}
+
+HWY_INLINE Floats load_e8m0(const std::byte* codes) {
+  constexpr uint32_t kSmallest = 1U << 22;  // 2^-127, which is subnormal
+  return hn::BitCast(kF32, hn::Max(hn::ShiftLeft<23>(load_bytes(codes)), hn::Set(kU32, kSmallest)));
+}
+
+// Brings memory that will be needed soon into the second-level cache.
+HWY_INLINE void prefetch_range(const std::byte* begin, int64_t bytes) {
+  for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(begin + i, 0, 2);
+}
+
+// 2^x to 2e-7 for x up to 127. Zero below -100, which keeps slow subnormals out of later products.
+HWY_INLINE Floats exp2(Floats x) {
+  // Adding this rounds x to an integer, and leaves that integer's biased exponent in the low bits.
+  const Floats shifter = hn::Set(kF32, 0x1.8p23F + 127);
+  const Floats shifted = hn::Add(x, shifter);
+  const Floats fraction = hn::Sub(x, hn::Sub(shifted, shifter));
+  Floats power = hn::Set(kF32, 0.00132647273F);
+  power = hn::MulAdd(power, fraction, hn::Set(kF32, 0.00967151299F));
+  power = hn::MulAdd(power, fraction, hn::Set(kF32, 0.0555073358F));
+  power = hn::MulAdd(power, fraction, hn::Set(kF32, 0.240222424F));
+  power = hn::MulAdd(power, fraction, hn::Set(kF32, 0.693147004F));
+  power = hn::MulAdd(power, fraction, hn::Set(kF32, 1));
+  const Floats whole = hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kU32, shifted)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kF32, -100)), hn::Mul(power, whole));
+}
+
+// Calls body(first row, count) on runs that cover `rows`, none of which crosses a tile. The count is a type,
+// and takes few values so that few kernels are compiled.
+template <int TileRows, typename Body>
+HWY_INLINE void for_each_run(int rows, const Body& body) {
+  constexpr int kPart = HWY_MIN(TileRows - 1, 4);
+  int row = 0;
+  for (; rows - row >= TileRows; row += TileRows) body(row, std::integral_constant<int, TileRows>());
+  if constexpr (kPart >= 4) {
+    for (; rows - row >= 4; row += 4) body(row, std::integral_constant<int, 4>());
+  }
+  if constexpr (kPart >= 3) {
+    if (rows - row == 3) body(row, std::integral_constant<int, 3>());
+  }
+  if constexpr (kPart >= 2) {
+    if (rows - row == 2) body(row, std::integral_constant<int, 2>());
+  }
+  if constexpr (kPart >= 1) {
+    if (rows - row == 1) body(row, std::integral_constant<int, 1>());
+  }
+}
+
+}  // namespace scoria::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "backend/cpu/kernels/kernels.h"
+
+namespace scoria::cpu {
+
+constexpr int64_t sampler_scratch_floats(int64_t vocabulary) {
+  return 2 * vocabulary;
+}
+
+// Draws what reference::sample draws, in a few vector passes and with no sort.
+int32_t sample(const SamplingKernels& kernels, std::span<const float> logits, const Sampling& sampling,
+               int position, std::optional<int32_t> uncounted, float* scratch);
+
+}  // namespace scoria::cpu

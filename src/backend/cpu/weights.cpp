@@ -1,0 +1,62 @@
+#include "backend/cpu/weights.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace scoria::cpu {
+namespace {
+
+constexpr int64_t kAlignment = 64;
+
+// A huge page, so that threads seldom wait for the same one to be cleared.
+constexpr int64_t kTaskBytes = 2 << 20;
+
+void check_format(const Matrix& matrix) {
+  const WeightFormat& format = matrix.format;
+  if (format.encoding != Encoding::affine) return;
+  const bool known_group = format.group_size == 32 || format.group_size == 64 || format.group_size == 128;
+  if (!known_group || format.bits < 2 || format.bits == 7 || format.bits > 8) {
+    fail(ErrorKind::unsupported, "{} is stored as {}; expected 2 to 6 or 8 bits in groups of 32, 64 or 128",
+         printable(matrix.name), to_string(format));
+  }
+}
+
+}  // namespace
+
+int64_t Weights::bytes(const graph::Graph& graph) {
+  int64_t total = 0;
+  for (const MatrixPtr& matrix : matrices_of(graph)) {
+    check_format(*matrix);
+    total += round_up(PackedMatrix::shaped_like(*matrix).bytes(), kAlignment);
+  }
+  return total;
+}
+
+Weights::Weights(const graph::Graph& graph, ThreadPool& pool) : memory_(bytes(graph), "weights") {
+  struct Task {
+    const Matrix* matrix;
+    int64_t begin;  // panels
+    int64_t end;
+  };
+  std::vector<Task> tasks;
+  std::byte* next = memory_.data();
+  for (const MatrixPtr& matrix : matrices_of(graph)) {
+    PackedMatrix& packed = packed_[matrix.get()] = PackedMatrix::shaped_like(*matrix);
+    packed.data = next;
+    next += round_up(packed.bytes(), kAlignment);
+    const int64_t step = ceil_div(kTaskBytes, packed.panel_bytes());
+    for (int64_t panel = 0; panel < packed.panels(); panel += step) {
+      tasks.push_back({matrix.get(), panel, std::min(panel + step, packed.panels())});
+    }
+  }
+  std::vector<MatrixRows> windows(pool.size());
+  pool.for_each(std::ssize(tasks), [&](int64_t index, int thread) {
+    const Task& task = tasks[index];
+    for (int64_t panel = task.begin; panel < task.end; ++panel) {
+      pack_panel(*task.matrix, panel, packed_.at(task.matrix), windows[thread]);
+    }
+  });
+}
+
+}  // namespace scoria::cpu

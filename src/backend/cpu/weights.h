@@ -1,0 +1,27 @@
+#pragma once
+
+#include <unordered_map>
+
+#include "backend/cpu/mapping.h"
+#include "backend/cpu/packed_matrix.h"
+#include "base/thread_pool.h"
+#include "graph/graph.h"
+
+namespace scoria::cpu {
+
+// Every matrix of a graph, packed once, in order of use.
+class Weights {
+ public:
+  Weights(const graph::Graph& graph, ThreadPool& pool);
+
+  // Also throws `unsupported` for a format that has no kernel.
+  static int64_t bytes(const graph::Graph& graph);
+
+  const PackedMatrix& operator[](const MatrixPtr& matrix) const { return packed_.at(matrix.get()); }
+
+ private:
+  Mapping memory_;
+  std::unordered_map<const Matrix*, PackedMatrix> packed_;
+};
+
+}  // namespace scoria::cpu

@@ -1,0 +1,76 @@
+// The CPU back end, with every instruction set that this machine runs.
+#include "backend/conformance/conformance.h"
+#include "backend/conformance/seeded_weights.h"
+#include "backend/cpu/cpu_backend.h"
+#include "graph/builder.h"
+#include "support/errors.h"
+
+namespace scoria::testing {
+namespace {
+
+std::vector<Variant> variants() {
+  std::vector<Variant> all;
+  for (const std::string& name : cpu::instruction_sets()) {
+    all.push_back({.name = name,
+                   .open = [name](const BackendOptions& options) { return cpu::open_backend(options, name); },
+                   .tolerances = {.float_weights = 5e-6}});
+  }
+  return all;
+}
+
+SCORIA_INSTANTIATE_CONFORMANCE(Cpu, variants());
+
+class CpuShapes : public Conformance {};
+INSTANTIATE_TEST_SUITE_P(Cpu, CpuShapes, ::testing::ValuesIn(variants()), variant_name);
+
+// Keys that are not rotated keep the queries' rotation from being fused.
+TEST_P(CpuShapes, HeadsThatFillNoBlockOrSeveralExpansions) {
+  const Script script{.sequences = make_sequences({300}, 50),
+                      .steps = side_by_side({prompt_then_generate(0, 297, 300, 150)})};
+  for (const int size : {10, 80, 256}) {
+    SeededWeights weights;
+    graph::Builder builder;
+    const graph::Value query =
+        builder.rope(builder.embed(weights.table(50, 2 * size)), rotation(size / 2), size);
+    const graph::Value key = builder.rms_norm(builder.embed(weights.table(50, size)), weights.norm(size));
+    const graph::Value mixed =
+        builder.attention(query, key, builder.embed(weights.table(50, size)), size, 0.1F);
+    const graph::Value logits = builder.select_outputs(mixed);
+    EXPECT_TRUE(matches_reference(std::move(builder).finish(logits), script, GetParam().tolerances.attention))
+        << size;
+  }
+}
+
+// Sixteen threads share out the splits of a head, and one walks them in turn.
+TEST_P(CpuShapes, SplitsSharedOutOrNot) {
+  const Script script{.sequences = make_sequences({520, 262}, kDecoderVocabulary),
+                      .steps = side_by_side({prompt_then_generate(0, 507, 520, 507, 3),
+                                             prompt_then_generate(1, 254, 262, 254)})};
+  const graph::Graph graph = small_decoder(kAffine8);
+  EXPECT_TRUE(is_identical(play(*open(16), graph, script), play(*open(1), graph, script)));
+}
+
+class HugeMatrix final : public Matrix {
+ public:
+  HugeMatrix() : Matrix("huge", int64_t{1} << 30, 1 << 20, kBf16) {}
+  void read(int64_t /*first*/, int64_t /*count*/, RowBuffers /*out*/) const override { ADD_FAILURE(); }
+};
+
+TEST(CpuBackend, RefusesWhatItCannotRun) {
+  const auto compile = [](const MatrixPtr& table) {
+    graph::Builder builder;
+    const graph::Value logits = builder.select_outputs(builder.embed(table));
+    cpu::open_backend({})->compile(std::move(builder).finish(logits), {});
+  };
+  EXPECT_TRUE(
+      fails_with(ErrorKind::out_of_memory, "weights need", [&] { compile(std::make_shared<HugeMatrix>()); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "affine4-g16", [&] {
+    compile(SeededWeights().table(4, 32, WeightFormat::affine(4, 16, FloatType::f16)));
+  }));
+  EXPECT_TRUE(
+      fails_with(ErrorKind::invalid_argument, "threads", [] { cpu::open_backend({.threads = 100'000}); }));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "MMX", [] { cpu::open_backend({}, "MMX"); }));
+}
+
+}  // namespace
+}  // namespace scoria::testing
