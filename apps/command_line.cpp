@@ -9,25 +9,32 @@
 namespace scoria::cli {
 namespace {
 
+// Values go through each(), which sees them as they were typed: CLI11's conversions give "{}" a meaning.
 void add_flag(CLI::App& app, const Flag& flag) {
-  const auto read_each = [read = flag.read](const CLI::results_t& values) {
-    for (const std::string& value : values) read(value);
-    return true;
-  };
-  if (flag.value.empty()) {
-    app.add_flag(flag.names, flag.help)->each(flag.read);
-  } else {
-    app.add_option(flag.names, read_each, flag.help)
-        ->type_name(flag.value)
-        ->required(flag.required)
-        ->take_all();
-  }
+  CLI::Option* option = flag.value.empty() ? app.add_flag(flag.names, flag.help)
+                                           : app.add_option(flag.names, CLI::callback_t(), flag.help);
+  option->type_name(flag.value)->required(flag.required)->take_all()->each(flag.read);
 }
 
 std::string names_of(std::span<const Command> commands) {
   std::string names;
   for (const Command& command : commands) names += (names.empty() ? "" : ", ") + std::string(command.name);
   return names;
+}
+
+// Last first, as CLI11 wants them. Left whole, `--stop=` would take the next argument for its value.
+std::vector<std::string> reversed_arguments(int argc, const char* const* argv) {
+  std::vector<std::string> arguments;
+  for (int i = argc - 1; i > 0; --i) {
+    std::string argument = argv[i];
+    if (argument.starts_with("--") && argument.find_first_of("= \n") == argument.size() - 1 &&
+        argument.ends_with('=')) {
+      argument.pop_back();
+      arguments.emplace_back();
+    }
+    arguments.push_back(std::move(argument));
+  }
+  return arguments;
 }
 
 Action printing(std::string text) {
@@ -53,7 +60,7 @@ Action parse_command_line(std::span<const Command> commands, int argc, const cha
   }
 
   try {
-    app.parse(argc, argv);
+    app.parse(reversed_arguments(argc, argv));
   } catch (const CLI::CallForHelp&) {
     return printing(app.help());
   } catch (const CLI::CallForVersion& version) {

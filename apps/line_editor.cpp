@@ -30,7 +30,8 @@ unsigned char insert_paste(EditLine* editor, wint_t /*key*/) {
   std::wstring text;
   wchar_t previous = 0;
   for (wchar_t c = 0; !text.ends_with(kPasteEnd) && el_wgetc(editor, &c) == 1; previous = c) {
-    if (c != L'\n' || previous != L'\r') text += c == L'\r' ? L'\n' : c;
+    // In libedit's terminal mode CR and LF arrive swapped.
+    if (c != L'\r' || previous != L'\n') text += c == L'\r' ? L'\n' : c;
   }
   if (text.ends_with(kPasteEnd)) text.resize(text.size() - kPasteEnd.size());
   el_winsertstr(editor, text.c_str());

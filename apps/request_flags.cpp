@@ -13,7 +13,7 @@ constexpr float kLargestBias = 1e6;
 void add_logit_bias(SamplingOptions& sampling, std::string_view given) {
   const size_t equals = given.find('=');
   if (equals == std::string_view::npos) {
-    fail(ErrorKind::invalid_argument, "--logit-bias got {}; expected TOKEN=BIAS, such as 42=-5",
+    fail(ErrorKind::invalid_argument, "--logit-bias got {}; expected ID=BIAS, such as 42=-5",
          printable(given));
   }
   const std::string_view bias = given.substr(equals + 1);
@@ -40,7 +40,7 @@ void define_sampling_flags(Flags& flags, SamplingOptions& sampling) {
   flags.number("--frequency-penalty", sampling.frequency_penalty, -100.F, 100.F,
                "The same, for each time that a token appears (default 0)");
   flags.add({.names = "--logit-bias",
-             .value = "TOKEN=BIAS",
+             .value = "ID=BIAS",
              .help = "Add to the logit of a token id; -inf bans it. May be repeated",
              .read = [&sampling](const std::string& given) { add_logit_bias(sampling, given); }});
 }
