@@ -86,6 +86,7 @@ void add_spare_pages(Placement& placement, const EngineOptions& options) {
 
 std::string size_text(int64_t bytes) {
   const auto size = static_cast<double>(bytes);
+  if (size < 1e5) return formatted("{} bytes", bytes);
   return size >= 1e9 ? formatted("{:.2f} GB", size / 1e9) : formatted("{:.2f} MB", size / 1e6);
 }
 

@@ -4,7 +4,9 @@ target_include_directories(scoria_engine_fixtures PUBLIC ${PROJECT_SOURCE_DIR}/t
 target_link_libraries(scoria_engine_fixtures PUBLIC scoria::scoria)
 
 scoria_test(scheduler SOURCES output_test.cpp scheduler_test.cpp LIBRARIES scoria_engine_fixtures)
-scoria_test(engine SOURCES engine_test.cpp invariance_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test(engine
+  SOURCES engine_test.cpp invariance_test.cpp ../backend/conformance/allocation_count.cpp
+  LIBRARIES scoria_engine_fixtures)
 
 # The example in the manual is built as it stands there.
 set(manual ${PROJECT_SOURCE_DIR}/docs/api.md)

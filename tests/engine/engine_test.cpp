@@ -3,12 +3,14 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cmath>
 #include <future>
 #include <semaphore>
 #include <thread>
 
+#include "backend/conformance/allocation_count.h"
 #include "engine/core.h"
 #include "engine/hash_device.h"
 #include "engine/measurement.h"
@@ -262,6 +264,35 @@ TEST_F(EngineTest, OverlapsStepsOnlyOnADeviceThatComputesInTheBackground) {
   }
 }
 
+TEST_F(EngineTest, TheSteadyLoopAllocatesOnlyAsSequencesGrow) {
+  int64_t after_device = 0;
+  int64_t allocations = 0;  // from each wait() to the next submit()
+  device.on_wait = [&] { after_device = allocation_count(); };
+  device.on_submit = [&](Step step) {
+    allocations += step[0].start >= 100 ? allocation_count() - after_device : 0;
+  };
+  device.script = [](int, int32_t) { return 'a'; };
+  Request request = counted(5, 1000);
+  request.stop = {"aab"};
+  request.sampling.frequency_penalty = 1;
+  std::promise<void> done;
+  Engine engine = open();
+  engine.submit(request, [&](const Event& event) {
+    if (event.is_last()) done.set_value();
+  });
+  done.get_future().wait();
+  EXPECT_LE(allocations, 12) << "in 900 steps";
+}
+
+TEST_F(EngineTest, ChoosesTheFirstDeviceThatIsAutomatic) {
+  const std::vector<DeviceInfo> devices = list_devices();
+  const auto first = std::ranges::find(devices, true, &DeviceInfo::automatic);
+  if (first == devices.end()) GTEST_SKIP() << "this build has no device for auto";
+  EXPECT_EQ(Engine(options).info().device.id, first->id);
+  options.memory_bytes = 1000;
+  EXPECT_TRUE(fails_with(ErrorKind::out_of_memory, "given a budget of", [&] { Engine{options}; }));
+}
+
 TEST_F(EngineTest, CancelsWithinOneStepAndBoundsItsQueue) {
   options.max_batch = 1;
   options.max_queue = 1;
@@ -374,6 +405,15 @@ TEST_F(EngineTest, StreamsOutliveTheirEngine) {
   EventStream stream = open().submit(counted(5, 2000));
   EXPECT_EQ(all_events(stream).back().outcome.reason, FinishReason::cancelled);
   stream.cancel();
+}
+
+TEST_F(EngineTest, LoadsOnManyThreadsAtOnce) {
+  options.device = "reference";
+  const auto load_and_run = [&] { return Engine(options).generate(counted(5, 5)).tokens; };
+  std::array<std::future<Tokens>, 4> replies;
+  for (std::future<Tokens>& reply : replies) reply = std::async(std::launch::async, load_and_run);
+  const Tokens expected = load_and_run();
+  for (std::future<Tokens>& reply : replies) EXPECT_EQ(reply.get(), expected);
 }
 
 TEST_F(EngineTest, ServesManyThreadsAtOnce) {

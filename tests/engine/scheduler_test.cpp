@@ -52,6 +52,7 @@ class Rig {
                                          .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
                                          .cache_scope = ask.scope});
     std::vector<LogitEdit> bias;
+    bias.reserve(ask.bias.size());
     for (const auto& [token, amount] : ask.bias) bias.push_back({.token = token, .bias = amount});
     Sampling sampling = ask.sampling;
     sampling.edits = bias;
