@@ -10,6 +10,7 @@
 #include "apps/output.h"
 #include "apps/request_flags.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "engine/measurement.h"
 
@@ -230,6 +231,14 @@ Engine start_engine(const Options& options) {
   return Engine(settings);
 }
 
+void warn_if_batch_is_split(const MemoryBudget& memory, const Options& options) {
+  const int64_t sequence_bytes =
+      memory.kv_bytes_per_token * (options.prompt_tokens + options.generation_tokens);
+  if (memory.kv_bytes >= sequence_bytes * options.batch_size) return;
+  warn(formatted("the KV budget holds {} of the {} sequences, so they will take turns",
+                 memory.kv_bytes / sequence_bytes, options.batch_size));
+}
+
 void run(const Options& options) {
   Engine engine = start_engine(options);
   const std::vector<Request> requests = make_requests(options, engine.info().model.vocabulary);
@@ -237,6 +246,7 @@ void run(const Options& options) {
                        engine.info().model.family, engine.info().model.weight_format,
                        cli::describe(engine.info().device), options.prompt_tokens, options.generation_tokens,
                        options.batch_size));
+  warn_if_batch_is_split(engine.info().memory, options);
   run_trial(engine, requests, options);  // the warm-up
 
   std::vector<Trial> trials;
