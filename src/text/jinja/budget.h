@@ -11,6 +11,7 @@
 namespace scoria::jinja {
 
 inline constexpr size_t kMaxSourceBytes = size_t{1} << 20;
+inline constexpr size_t kMaxNameBytes = 256;
 inline constexpr int kMaxSyntaxNesting = 100;     // tags within tags and brackets within brackets
 inline constexpr int kMaxExpressionHeight = 400;  // also bounds chains such as a + b + c
 inline constexpr int kMaxEvaluationDepth = 1024;  // tags, expressions and calls under way at once

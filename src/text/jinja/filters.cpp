@@ -175,6 +175,7 @@ Value round_number(const Value& value, const Arguments& arguments) {
     return value.is_whole() ? Value(truncate(rounded)) : Value(rounded);
   }
   if (value.is_whole()) return value.integer();
+  Budget::spend(64 + digits);
   // Printing rounds the exact value, which multiplying by the scale would not.
   return parse_real(formatted("{:.{}f}", real, digits)).value_or(real);
 }

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "text/jinja/budget.h"
 #include "text/jinja/characters.h"
 
 namespace scoria::jinja {
@@ -154,7 +155,11 @@ class Lexer {
   void read_token() {
     if (is_decimal_at(at_)) return read_number();
     if (is_any_at(at_, "'\"")) return read_string();
-    if (const size_t end = end_of_word(at_); end > at_) return add_until(Kind::name, end);
+    const size_t word_size = end_of_word(at_) - at_;
+    if (word_size > kMaxNameBytes) {
+      syntax_error(line(), formatted("a name is longer than the limit of {} bytes", kMaxNameBytes));
+    }
+    if (word_size > 0) return add_until(Kind::name, at_ + word_size);
     for (const std::string_view sign : {"//", "**", "==", "!=", "<=", ">="}) {
       if (is_at(at_, sign)) return add_until(Kind::sign, at_ + 2);
     }

@@ -228,22 +228,22 @@ Value get(const Value& self, const Arguments& arguments) {
 
 Value pairs(const Value& self, const Arguments& arguments) {
   expect_no_arguments(arguments);
-  return Value::list(pairs_of(*self.if_dict()), ListKind::view);
+  return Value::list(pairs_of(*self.if_dict()), ListKind::dict_items);
 }
 
-template <Value Entry::* column>
+template <Value Entry::* column, ListKind kind>
 Value column_of(const Value& self, const Arguments& arguments) {
   expect_no_arguments(arguments);
   std::vector<Value> items;
   for (const Entry& entry : self.if_dict()->entries()) items.push_back(entry.*column);
-  return Value::list(std::move(items), ListKind::view);
+  return Value::list(std::move(items), kind);
 }
 
 constexpr NamedBuiltin kDictMethods[] = {{"copy", copy},
                                          {"get", get},
                                          {"items", pairs},
-                                         {"keys", column_of<&Entry::key>},
-                                         {"values", column_of<&Entry::value>}};
+                                         {"keys", column_of<&Entry::key, ListKind::dict_keys>},
+                                         {"values", column_of<&Entry::value, ListKind::dict_values>}};
 
 constexpr std::string_view kChangingDictMethods[] = {"clear", "pop", "popitem", "setdefault", "update"};
 

@@ -70,7 +70,7 @@ double real_arithmetic(Operator op, double a, double b) {
     }
     default: break;
   }
-  Budget::spend(8);
+  Budget::spend(64);  // fmod is slow when the exponents are far apart
   const double remainder = std::fmod(a, b);
   const bool rounded_up = remainder != 0 && (remainder < 0) != (b < 0);
   if (op == Operator::modulo) return std::copysign(rounded_up ? remainder + b : remainder, b);

@@ -77,6 +77,24 @@ void print_string_repr(const String& string, TextBuilder& out) {
   });
 }
 
+void print_repr(const Value& value, TextBuilder& out);
+
+void print_list(const Value& value, TextBuilder& out) {
+  const List& list = *value.if_list();
+  if (list.kind() == ListKind::generator) return out.append("<generator object>");
+  const bool is_tuple = list.kind() == ListKind::tuple;
+  const bool is_view = !list.has_subscripts();
+  if (is_view) out.append(value.type_name());
+  out.append(is_view ? "([" : is_tuple ? "(" : "[");
+  std::string_view separator;
+  for (const Value& item : list.items()) {
+    out.append(std::exchange(separator, ", "));
+    print_repr(item, out);
+  }
+  if (is_tuple && list.items().size() == 1) out.append(",");
+  out.append(is_view ? "])" : is_tuple ? ")" : "]");
+}
+
 void print_repr(const Value& value, TextBuilder& out) {
   std::string_view separator;
   switch (value.kind()) {
@@ -86,17 +104,7 @@ void print_repr(const Value& value, TextBuilder& out) {
     case Kind::integer: return out.append((value.integer() < 0 ? "-" : "") + digits_of(value.integer(), 10));
     case Kind::real: return out.append(real_to_text(value.real()));
     case Kind::string: return print_string_repr(value.string(), out);
-    case Kind::list: {
-      const List& list = *value.if_list();
-      const bool is_tuple = list.kind() == ListKind::tuple;
-      out.append(is_tuple ? "(" : "[");
-      for (const Value& item : list.items()) {
-        out.append(std::exchange(separator, ", "));
-        print_repr(item, out);
-      }
-      if (is_tuple && list.items().size() == 1) out.append(",");
-      return out.append(is_tuple ? ")" : "]");
-    }
+    case Kind::list: return print_list(value, out);
     case Kind::dict:
       out.append("{");
       for (const Entry& entry : value.if_dict()->entries()) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include "text/jinja/syntax.h"
@@ -16,13 +17,17 @@ class Scope {
 
   // Null if neither this scope nor one around it has the variable.
   const Value* find(Symbol symbol) const {
+    size_t searched = 0;
     for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
+      searched += 1 + scope->bindings_.size();
+      if (searched > kBindingsPerStep) Budget::spend(std::exchange(searched, 0) / kBindingsPerStep);
       if (const Binding* binding = scope->find_here(symbol)) return &binding->value;
     }
     return nullptr;
   }
 
   void set(Symbol symbol, Value value) {
+    Budget::spend(bindings_.size() / kBindingsPerStep);
     if (const Binding* binding = find_here(symbol)) {
       const_cast<Binding*>(binding)->value = std::move(value);
     } else {
@@ -40,13 +45,14 @@ class Scope {
   }
 
  private:
+  static constexpr size_t kBindingsPerStep = 32;
+
   struct Binding {
     Symbol symbol;
     Value value;
   };
 
   const Binding* find_here(Symbol symbol) const {
-    if (bindings_.size() >= 16) Budget::spend(bindings_.size() / 16);
     for (const Binding& binding : bindings_) {
       if (binding.symbol == symbol) return &binding;
     }

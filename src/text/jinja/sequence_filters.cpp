@@ -26,6 +26,7 @@ class Path {
     } else if (!path.is_none()) {
       keys_.push_back(path);
     }
+    reservation_.grow(sizeof(Path) + keys_.capacity() * sizeof(Value));
   }
 
   // `fallback`, unless none, stands in for whatever is undefined on the way.
@@ -40,6 +41,7 @@ class Path {
 
  private:
   std::vector<Value> keys_;
+  Reservation reservation_;
 };
 
 Value folded(const Value& key, const Value& case_sensitive) {

@@ -131,7 +131,8 @@ bool Value::is_true() const {
 }
 
 std::string_view Value::type_name() const {
-  static constexpr std::string_view kLists[] = {"list", "tuple", "range", "view", "generator"};
+  static constexpr std::string_view kLists[] = {"list",        "tuple",      "range",    "dict_keys",
+                                                "dict_values", "dict_items", "generator"};
   static constexpr std::string_view kKinds[] = {"undefined", "none",   "boolean", "integer",
                                                 "float",     "string", "list",    "dict"};
   if (const List* items = if_list()) return kLists[static_cast<int>(items->kind())];

@@ -31,7 +31,9 @@ enum class ListKind {
   list,
   tuple,
   range,
-  view,       // from keys(), values() and items(): has no subscripts
+  dict_keys,  // these three have no subscripts
+  dict_values,
+  dict_items,
   generator,  // from `map`, `select` and the like: always true, has no length, and is used up by reading
 };
 
@@ -108,7 +110,7 @@ class List {
 
   ListKind kind() const { return kind_; }
   int depth() const { return depth_; }
-  bool has_subscripts() const { return kind_ != ListKind::view && kind_ != ListKind::generator; }
+  bool has_subscripts() const { return kind_ <= ListKind::range; }
   std::span<const Value> items() const { return items_; }
   // Up to `count` items. A generator gives each only once.
   std::span<const Value> read(size_t count = SIZE_MAX) const;

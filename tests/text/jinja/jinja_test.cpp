@@ -108,7 +108,7 @@ TEST(Errors, GiveTheLine) {
 TEST(Limits, RefuseDeepOrHugeSources) {
   const int n = 50'000;
   for (const std::string& source :
-       {"{{" + repeated("(", n), "{{" + repeated("[", n), "{{" + repeated("not ", n),
+       {"{{" + repeated("(", n), "{{" + repeated("[", n), "{{" + repeated("a", n), "{{" + repeated("not ", n),
         "{{" + repeated("- ", n), "{{ 1" + repeated("+1", n), "{{ a" + repeated(".a", n),
         "{{ a" + repeated("|d", n), "{{ a" + repeated("()", n), "{{" + repeated("a is eq a[", n),
         "{{ a" + repeated(" if a else a", n), "{{ a" + repeated(" if a", n), "{% set " + repeated("(", n),
