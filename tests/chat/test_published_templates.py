@@ -7,7 +7,6 @@ import re
 from pathlib import Path
 
 import pytest
-
 from support.templates import compare, render_with_scoria
 
 FOLDER = os.environ.get("SCORIA_TEST_TEMPLATES")

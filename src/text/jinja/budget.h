@@ -41,7 +41,9 @@ class Budget {
 
   static void spend(size_t steps) {
     Budget* budget = current_;
-    if (budget != nullptr && (budget->steps_ += steps) > budget->limits_.steps) [[unlikely]]
+    if (budget == nullptr) return;
+    budget->steps_ += steps;
+    if (budget->steps_ > budget->limits_.steps) [[unlikely]]
       budget->refuse_steps();
   }
   static void spend_on_bytes(size_t bytes) { spend(1 + bytes / 16); }

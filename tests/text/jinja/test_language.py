@@ -4,7 +4,6 @@ import random
 from pathlib import Path
 
 import pytest
-
 from support.templates import compare
 
 VARIABLES = {
@@ -40,7 +39,8 @@ def test_whitespace_control(build):
         )
 
     def tag(body, brace="%"):
-        return f"{space()}{{{brace}{rng.choice(['', '', '-', '+'])} {body} {rng.choice(['', '', '-', '+'])}{brace}}}{space()}"
+        left, right = rng.choices(["", "", "-", "+"], k=2)
+        return f"{space()}{{{brace}{left} {body} {right}{brace}}}{space()}"
 
     def piece():
         return rng.choice(
@@ -64,15 +64,11 @@ def test_random_expressions(build):
     variables = VARIABLES | dict(zip("abcdefghij", [None, True, 0, 1, 2, -3, 2.5, "", "l", []], strict=True))
     atoms = [*variables, "missing", "(text, d)"]
     operators = "+ - * / // ~ == != < >= in and or".split() + ["not in"]
-    suffixes = (
-        (
-            "|length |string |trim |upper |title |list |first |last |join |join(', ') |sort |int |float |abs |tojson "
-            "|default(1) |min |sum |dictsort |items|list |reverse|list |unique|list |select|list |indent |round "
-            "[0] [-1] [1:] [::-1] .name ['age'] .split() .strip() .get('name') .count(1)"
-        )
-        .replace(", ", ",")
-        .split()
-    )
+    suffixes = """
+        |length |string |trim |upper |title |list |first |last |join |join(',') |sort |int |float |abs
+        |tojson |default(1) |min |sum |dictsort |items|list |reverse|list |unique|list |select|list
+        |indent |round [0] [-1] [1:] [::-1] .name ['age'] .split() .strip() .get('name') .count(1)
+    """.split()
     tests = "defined none string mapping iterable sequence number odd".split()
 
     def expression(depth):
