@@ -46,8 +46,8 @@ bool parse_boolean(std::string_view flag, std::string_view text) {
   fail(ErrorKind::invalid_argument, "{} got {}; expected true or false", flag, printable(text));
 }
 
-void Flags::toggle(const std::string& names, bool& target, std::string help) {
-  add({.names = names, .help = std::move(help), .read = [&target, names](const std::string& given) {
+void Flags::toggle(const std::string& names, bool& target, const std::string& help) {
+  add({.names = names, .help = help, .read = [&target, names](const std::string& given) {
          target = parse_boolean(names, given);
        }});
 }

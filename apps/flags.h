@@ -30,22 +30,24 @@ class Flags {
   void add(Flag flag) { flags_.push_back(std::move(flag)); }
 
   // "--thing,!--no-thing" gives a switch its opposite.
-  void toggle(const std::string& names, bool& target, std::string help);
+  void toggle(const std::string& names, bool& target, const std::string& help);
 
   template <typename Target>  // a string or an optional one
-  void text(std::string names, std::string value, Target& target, std::string help, bool required = false) {
-    add({.names = std::move(names),
-         .value = std::move(value),
-         .help = std::move(help),
+  void text(const std::string& names, const std::string& value, Target& target, const std::string& help,
+            bool required = false) {
+    add({.names = names,
+         .value = value,
+         .help = help,
          .required = required,
          .read = [&target](const std::string& given) { target = given; }});
   }
 
   template <typename Target, typename Number>  // a Number or an optional one
-  void number(const std::string& names, Target& target, Number lowest, Number highest, std::string help) {
+  void number(const std::string& names, Target& target, Number lowest, Number highest,
+              const std::string& help) {
     add({.names = names,
          .value = std::integral<Number> ? "N" : "X",
-         .help = std::move(help),
+         .help = help,
          .read = [&target, lowest, highest,
                   name = names.substr(0, names.find(','))](const std::string& given) {
            if constexpr (std::integral<Number>) {

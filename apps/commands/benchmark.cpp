@@ -181,6 +181,7 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
     return options.generation_tokens > 1 ? JsonValue(value) : JsonValue();
   };
   std::vector<JsonValue> trial_values;
+  trial_values.reserve(trials.size());
   for (const Trial& trial : trials) {
     trial_values.push_back(JsonValue::object({{"prompt_tps", trial.prompt_tps},
                                               {"generation_tps", if_generating(trial.generation_tps)},
@@ -188,6 +189,7 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
                                               {"total_time", trial.total_seconds}}));
   }
   std::vector<JsonValue> kernel_values;
+  kernel_values.reserve(kernels.size());
   for (const KernelTime& kernel : kernels) {
     kernel_values.push_back(JsonValue::object({{"phase", phase_of(kernel)},
                                                {"kernel", kernel.name},

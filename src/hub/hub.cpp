@@ -49,6 +49,7 @@ void check_free_space(const CachedRepository& cache, std::span<const RemoteFile>
 void fetch(Remote& remote, const CachedRepository& cache, std::span<const std::string> names,
            const FetchOptions& options) {
   std::vector<RemoteFile> files;
+  files.reserve(names.size());
   for (const std::string& name : names) files.push_back(remote.describe(name));
   cache.create_folders();
   check_free_space(cache, files);

@@ -15,8 +15,9 @@ class SharedLibrary {
 };
 
 // Declares a member that points at the function `name` in `library`, typed by the library's own header.
-// NOLINTNEXTLINE(bugprone-macro-parentheses)
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define SCORIA_IMPORT(library, name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>((library).symbol(#name))
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace scoria::hub
