@@ -16,6 +16,7 @@ dependencies:
   - libhwy=1.4.0
   - nlohmann_json=3.12.0
   - cli11=2.7.2
+  - libboost-headers=1.91.0
   - libedit=3.1.20260512
   - pcre2=10.47
   - libutf8proc=2.11.3

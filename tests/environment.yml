@@ -12,6 +12,9 @@ dependencies:
       - jinja2==3.1.6
       - mlx[cpu]==0.32.5
       - mlx-lm==0.32.2
+      - openai==3.76.1
+      - lm-eval[api]==0.4.13
+      - accelerate==1.16.0
       - pytest==9.2.0
       - ruff==0.17.8
       - mypy==2.5.0
