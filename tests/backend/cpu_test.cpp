@@ -50,6 +50,22 @@ TEST_P(CpuShapes, SplitsSharedOutOrNot) {
   EXPECT_TRUE(is_identical(play(*open(16), graph, script), play(*open(1), graph, script)));
 }
 
+TEST_P(CpuShapes, NanCodesInSmallFloats) {
+  const Script script{.sequences = make_sequences({41}, 9),
+                      .steps = side_by_side({prompt_then_generate(0, 40, 41, 40)})};
+  for (const WeightFormat& format : {WeightFormat::mxfp8(), WeightFormat::nvfp4()}) {
+    SeededWeights weights;
+    graph::Builder builder;
+    const auto damaged = weights.matrix(40, 64, format);
+    (format.bits == 8 ? damaged->values : damaged->scales)[77] = std::byte{0x7F};
+    const graph::Value logits =
+        builder.select_outputs(builder.linear(builder.embed(weights.table(9, 64)), damaged));
+    for (const auto& [id, row] : play(*backend, std::move(builder).finish(logits), script)) {
+      EXPECT_EQ(row.token, kNotFinite) << to_string(format) << ", position " << id.position;
+    }
+  }
+}
+
 class HugeMatrix final : public Matrix {
  public:
   HugeMatrix() : Matrix("huge", int64_t{1} << 30, 1 << 20, kBf16) {}

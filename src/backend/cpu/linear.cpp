@@ -13,7 +13,7 @@ constexpr int kTasksPerThread = 4;
 
 // With few rows a task is a stream of weights: long enough to reach full speed, and short enough that threads
 // finish together.
-constexpr int64_t kStreamBytes = 256 * 1024;
+constexpr int64_t kStreamBytes = 128 * 1024;  // of each strip
 
 }  // namespace
 
@@ -21,11 +21,11 @@ Linear::Linear(const graph::Linear& op, const Kernels& kernels)
     : row_kernels_(kernels.rows),
       product_(kernels.product(op.weight->format)),
       norm_(op.input_norm),
-      blocks_(ceil_div<int>(op.weight->columns, kBlockColumns)),
+      blocks_(ceil_div<int>(op.weight->columns, block_columns(op.weight->format))),
       expansion_at_(layout_.add(kExpansionBytes)),
       sums_at_(layout_.add(sizeof(float) * kSumRows * kLanes)),
       gate_sums_at_(layout_.add(sizeof(float) * kSumRows * kLanes)),
-      normed_at_(layout_.add(sizeof(float) * blocks_ * kBlockColumns)) {
+      normed_at_(layout_.add(sizeof(float) * round_up(op.weight->columns, kBlockColumns))) {
   if (op.bias) {
     bias_ = *op.bias;
     bias_.resize(round_up<size_t>(bias_.size(), kLanes));
@@ -44,8 +44,8 @@ void Linear::run(const Operands& operands, int rows, const Workspace& workspace)
   const int row_tasks = ceil_div(rows, kTaskRows);
   const int task_rows = round_up(ceil_div(rows, row_tasks), product_.tiling.tile_rows);
   const int64_t longest =
-      rows <= product_.tiling.tile_rows
-          ? std::min<int64_t>(kStreamBytes / operands.weight.panel_bytes(), kSumRows / rows)
+      rows <= product_.streamed_rows
+          ? std::min<int64_t>(kStreamBytes / operands.weight.strip_bytes(), kSumRows / rows)
           : kTaskPanels;
   const int64_t fair = panels * row_tasks / (kTasksPerThread * workspace.pool.size());
   const int64_t task_panels = std::max<int64_t>(std::min(longest, fair), 1);

@@ -1,6 +1,7 @@
 #include "backend/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -9,25 +10,18 @@
 namespace scoria::cpu {
 namespace {
 
-constexpr int kQuads = kBlockColumns / 4;
-constexpr int kHalf = kLanes / 2;
-
-// Where a row sits among the values of one column. bf16 values and nvfp4 codes pair row i with row i + 16, so
-// that a shift and a mask of one load yield two vectors of consecutive rows.
-constexpr int paired_slot(int lane) {
-  return lane % kHalf * 2 + lane / kHalf;
-}
-
-int value_slot(const WeightFormat& format, int lane) {
-  return format == WeightFormat::plain(FloatType::bf16) ? paired_slot(lane) : lane;
+// A plain value's index in its strip. Two columns of bf16 share a word, which a shift and a mask take apart.
+int64_t plain_index(const WeightFormat& format, int lane, int64_t column) {
+  return format.float_type == FloatType::bf16 ? (column / 2 * kStripRows + lane) * 2 + column % 2
+                                              : column * kStripRows + lane;
 }
 
 // Byte offsets within a group.
 struct GroupParts {
   explicit GroupParts(const PackedMatrix& packed)
       : scale_size(packed.format.scale_bytes(packed.group_columns())),
-        biases(kLanes * scale_size),
-        values(biases + kLanes * packed.format.bias_bytes(packed.group_columns())) {}
+        biases(kStripRows * scale_size),
+        values(biases + kStripRows * packed.format.bias_bytes(packed.group_columns())) {}
 
   int64_t scale_size;
   int64_t biases;
@@ -45,80 +39,75 @@ struct CodePart {
   uint32_t mask() const { return ((1U << width) - 1) * 0x01010101U; }
 };
 
-void pack_block(const uint8_t* codes, int bits, uint32_t* planes) {
-  uint32_t quads[kQuads];
-  std::memcpy(quads, codes, sizeof quads);
+int64_t block_bytes(const WeightFormat& format) {
+  return kStripRows * format.value_bytes(block_columns(format));
+}
+
+std::array<CodePart, 2> code_parts(int bits) {
   const int low = low_part_bits(bits);
-  for (const CodePart part : {CodePart{0, low}, CodePart{low, bits - low}}) {
-    for (int quad = 0; quad < kQuads && part.width > 0; ++quad) {
-      planes[part.plane(quad) * kLanes] |= ((quads[quad] >> part.shift) & part.mask()) << part.bit(quad);
+  return {{{0, low}, {low, bits - low}}};
+}
+
+void pack_block(const uint8_t* codes, const WeightFormat& format, std::byte* words) {
+  auto* planes = reinterpret_cast<uint32_t*>(words);
+  const int quads = block_columns(format) / 4;
+  for (const CodePart part : code_parts(format.bits)) {
+    for (int quad = 0; quad < quads && part.width > 0; ++quad) {
+      uint32_t four = 0;
+      std::memcpy(&four, codes + 4 * quad, 4);
+      planes[part.plane(quad) * kStripRows] |= ((four >> part.shift) & part.mask()) << part.bit(quad);
     }
   }
 }
 
-void unpack_block(const uint32_t* planes, int bits, uint8_t* codes) {
-  uint32_t quads[kQuads] = {};
-  const int low = low_part_bits(bits);
-  for (const CodePart part : {CodePart{0, low}, CodePart{low, bits - low}}) {
-    for (int quad = 0; quad < kQuads && part.width > 0; ++quad) {
-      quads[quad] |= ((planes[part.plane(quad) * kLanes] >> part.bit(quad)) & part.mask()) << part.shift;
-    }
+uint8_t code_at(const std::byte* words, int bits, int column) {
+  uint32_t four = 0;
+  for (const CodePart part : code_parts(bits)) {
+    if (part.width == 0) continue;
+    const uint32_t plane = reinterpret_cast<const uint32_t*>(words)[part.plane(column / 4) * kStripRows];
+    four |= ((plane >> part.bit(column / 4)) & part.mask()) << part.shift;
   }
-  std::memcpy(codes, quads, sizeof quads);
+  return four >> (column % 4 * 8);
 }
 
-// A block of columns at a time, so that the scattered writes stay in the cache.
-template <size_t Size>
-void pack_plain(const MatrixRows& window, int rows, const PackedMatrix& packed, std::byte* panel) {
-  for (int first = 0; first < packed.columns; first += kBlockColumns) {
-    const int end = std::min(first + kBlockColumns, packed.columns);
-    for (int lane = 0; lane < rows; ++lane) {
-      const std::byte* from = window.values(lane);
-      std::byte* to = panel + value_slot(packed.format, lane) * Size;
-      for (int column = first; column < end; ++column) {
-        std::memcpy(to + column * kLanes * Size, from + column * Size, Size);
-      }
-    }
-  }
+// Spreads `bytes` of a row over a strip, `Size` of them at a time.
+template <int Size>
+void interleave(const std::byte* row, int64_t bytes, int lane, std::byte* strip) {
+  const int64_t whole = bytes / Size * Size;
+  for (int64_t i = 0; i < whole; i += Size) std::memcpy(strip + i * kStripRows + lane * Size, row + i, Size);
+  if (whole < bytes) std::memcpy(strip + whole * kStripRows + lane * Size, row + whole, bytes - whole);
 }
 
-void pack_group_codes(const uint8_t* codes, const WeightFormat& format, int lane, std::byte* group,
-                      std::byte* values) {
-  if (has_integer_codes(format)) {
-    auto* planes = reinterpret_cast<uint32_t*>(values) + lane;
-    for (int block = 0; block < format.group_size / kBlockColumns; ++block) {
-      pack_block(codes + block * kBlockColumns, format.bits, planes + block * format.bits * kLanes);
-    }
-  } else if (format.encoding == Encoding::mxfp8) {
-    for (int c = 0; c < format.group_size; ++c) {
-      values[c * kLanes + lane] = std::byte{codes[c]};
-      // Kernels do not look for the NaN code, so the group's scale becomes infinite in its place.
-      if ((codes[c] & 0x7F) == 0x7F) group[lane] = std::byte{0xFF};
-    }
-  } else {
-    for (int c = 0; c < format.group_size; ++c) {
-      values[c * kHalf + lane % kHalf] |= std::byte{codes[c]} << (lane / kHalf * 4);
-    }
-  }
-}
-
-void pack_quantized(const MatrixRows& window, int rows, const PackedMatrix& packed, std::byte* panel) {
+void pack_quantized_row(const MatrixRows& window, int row, const PackedMatrix& packed,
+                        std::span<uint8_t> codes, std::byte* strip) {
+  const WeightFormat& format = packed.format;
   const GroupParts parts(packed);
+  const int lane = row % kStripRows;
   const int64_t size = parts.scale_size;
   const int64_t group_bytes = packed.group_bytes();
-  std::vector<uint8_t> codes(packed.columns);
-  for (int lane = 0; lane < rows; ++lane) {
-    window.unpack_codes(lane, codes);
-    const std::byte* scales = window.scales(lane);
-    const std::byte* biases = window.biases(lane);
-    for (int g = 0, groups = packed.groups(); g < groups; ++g) {
-      std::byte* group = panel + g * group_bytes;
-      std::memcpy(group + lane * size, scales + g * size, size);
-      if (packed.format.encoding == Encoding::affine) {
-        std::memcpy(group + parts.biases + lane * size, biases + g * size, size);
+  const int64_t value_bytes = format.value_bytes(format.group_size);
+  const std::byte* scales = window.scales(row);
+  const std::byte* biases = window.biases(row);
+  const std::byte* values = window.values(row);
+  if (has_integer_codes(format)) window.unpack_codes(row, codes);
+
+  for (int g = 0, groups = packed.groups(); g < groups; ++g, values += value_bytes) {
+    std::byte* group = strip + g * group_bytes;
+    std::memcpy(group + lane * size, scales + g * size, size);
+    if (format.encoding == Encoding::affine)
+      std::memcpy(group + parts.biases + lane * size, biases + g * size, size);
+    if (has_integer_codes(format)) {
+      for (int first = 0; first < format.group_size; first += kBlockColumns) {
+        pack_block(&codes[g * format.group_size + first], format,
+                   group + parts.values + first / kBlockColumns * block_bytes(format) + 4 * lane);
       }
-      pack_group_codes(&codes[g * packed.format.group_size], packed.format, lane, group,
-                       group + parts.values);
+      continue;
+    }
+    interleave<1>(values, value_bytes, lane, group + parts.values);
+    // Kernels do not look for mxfp8's NaN code, so the group's scale becomes infinite in its place.
+    const auto is_nan = [](std::byte code) { return (code | std::byte{0x80}) == std::byte{0xFF}; };
+    if (std::any_of(values, values + value_bytes, is_nan)) {
+      group[lane] = std::byte{0xFF};
     }
   }
 }
@@ -126,58 +115,54 @@ void pack_quantized(const MatrixRows& window, int rows, const PackedMatrix& pack
 void unpack_group(const WeightFormat& format, const GroupParts& parts, const std::byte* group, int lane,
                   float* out) {
   const std::byte* values = group + parts.values;
-  const auto scale_code = static_cast<uint8_t>(group[lane]);
-  if (format.encoding == Encoding::mxfp8) {
-    for (int c = 0; c < format.group_size; ++c) {
-      out[c] = e8m0_to_float(scale_code) * e4m3_to_float(static_cast<uint8_t>(values[c * kLanes + lane]));
-    }
-    return;
-  }
-  if (format.encoding == Encoding::nvfp4) {
-    for (int c = 0; c < format.group_size; ++c) {
-      const auto code = static_cast<uint8_t>(values[c * kHalf + lane % kHalf] >> (lane / kHalf * 4));
-      out[c] = e4m3_to_float(scale_code) * e2m1_to_float(code & 15);
-    }
-    return;
-  }
   const bool affine = format.encoding == Encoding::affine;
-  const float scale = affine ? load_float(format.float_type, group, lane) : e8m0_to_float(scale_code);
+  const auto scale_code = static_cast<uint8_t>(group[lane]);
+  const float scale = affine                               ? load_float(format.float_type, group, lane)
+                      : format.encoding == Encoding::nvfp4 ? e4m3_to_float(scale_code)
+                                                           : e8m0_to_float(scale_code);
   const float bias = affine ? load_float(format.float_type, group + parts.biases, lane) : 0;
-  for (int block = 0; block < format.group_size / kBlockColumns; ++block) {
-    uint8_t codes[kBlockColumns];
-    unpack_block(reinterpret_cast<const uint32_t*>(values) + block * format.bits * kLanes + lane, format.bits,
-                 codes);
-    for (const uint8_t code : codes) *out++ = scale * (affine ? code : e2m1_to_float(code)) + bias;
+  for (int c = 0; c < format.group_size; ++c) {
+    if (format.encoding == Encoding::mxfp8) {
+      out[c] = scale * e4m3_to_float(static_cast<uint8_t>(values[c * kStripRows + lane]));
+    } else {
+      const std::byte* words = values + c / kBlockColumns * block_bytes(format) + 4 * lane;
+      const uint8_t code = code_at(words, format.bits, c % kBlockColumns);
+      out[c] = scale * (affine ? static_cast<float>(code) : e2m1_to_float(code)) + bias;
+    }
   }
 }
 
 }  // namespace
 
 void pack_panel(const Matrix& source, int64_t panel, const PackedMatrix& packed, MatrixRows& window) {
+  const WeightFormat& format = source.format;
   const auto rows = static_cast<int>(std::min<int64_t>(kLanes, source.rows - panel * kLanes));
   window.read(source, panel * kLanes, rows);
-  if (source.format.encoding != Encoding::plain) {
-    pack_quantized(window, rows, packed, packed.panel(panel));
-  } else if (source.format.float_type == FloatType::f32) {
-    pack_plain<4>(window, rows, packed, packed.panel(panel));
-  } else {
-    pack_plain<2>(window, rows, packed, packed.panel(panel));
+  std::vector<uint8_t> codes(packed.columns);
+  for (int row = 0; row < rows; ++row) {
+    std::byte* strip = packed.strip(panel, row / kStripRows);
+    if (format.encoding != Encoding::plain) {
+      pack_quantized_row(window, row, packed, codes, strip);
+    } else if (format.float_type == FloatType::f16) {
+      interleave<2>(window.values(row), format.value_bytes(packed.columns), row % kStripRows, strip);
+    } else {
+      interleave<4>(window.values(row), format.value_bytes(packed.columns), row % kStripRows, strip);
+    }
   }
 }
 
 void unpack_row(const PackedMatrix& packed, int64_t row, float* out) {
   const WeightFormat& format = packed.format;
-  const std::byte* panel = packed.panel(row / kLanes);
-  const auto lane = static_cast<int>(row % kLanes);
+  const std::byte* strip = packed.strip(row / kLanes, static_cast<int>(row % kLanes / kStripRows));
+  const auto lane = static_cast<int>(row % kStripRows);
   if (format.encoding == Encoding::plain) {
-    const int slot = value_slot(format, lane);
-    for (int64_t c = 0; c < packed.columns; ++c)
-      out[c] = load_float(format.float_type, panel, c * kLanes + slot);
+    for (int c = 0; c < packed.columns; ++c)
+      out[c] = load_float(format.float_type, strip, plain_index(format, lane, c));
     return;
   }
   const GroupParts parts(packed);
   for (int g = 0; g < packed.groups(); ++g) {
-    unpack_group(format, parts, panel + g * packed.group_bytes(), lane, out + g * format.group_size);
+    unpack_group(format, parts, strip + g * packed.group_bytes(), lane, out + g * format.group_size);
   }
 }
 

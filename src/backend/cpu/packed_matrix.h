@@ -1,7 +1,8 @@
 // The layout of weights in memory, which is the same for every instruction set. docs/cpu.md draws it.
 //
-// A matrix is a list of panels of kLanes rows, and a panel a list of groups of columns. A group holds its
-// scales, its biases and then its values, each with the rows side by side, so that a vector lane is a row.
+// A panel is kLanes rows, one to a vector lane, stored as kStrips strips. A strip is a list of groups of
+// columns, each with its scales, its biases and then its values. The strips of a panel lie far apart, and
+// each runs on into the next panel's, because a core reads four streams from memory much faster than one.
 #pragma once
 
 #include <cstddef>
@@ -15,15 +16,23 @@ namespace scoria::cpu {
 // The rows of a panel. Every instruction set has a whole number of vectors in this many floats.
 inline constexpr int kLanes = 32;
 
+inline constexpr int kStrips = 4;
+inline constexpr int kStripRows = kLanes / kStrips;
+
 // The columns of a block: the unit in which integer codes are stored and activations are laid out.
 inline constexpr int kBlockColumns = 32;
 
-// One 32-bit word for each row. A block of b-bit codes takes b planes.
-inline constexpr int kPlaneBytes = kLanes * 4;
+// One 32-bit word for each row of a strip. Codes take as many planes as their bits fill.
+inline constexpr int kPlaneBytes = kStripRows * 4;
 
 // Whether the values are small integers times a scale, so that products can be summed as integers.
 constexpr bool has_integer_codes(const WeightFormat& format) {
-  return format.encoding == Encoding::affine || format.encoding == Encoding::mxfp4;
+  return format.encoding != Encoding::plain && format.encoding != Encoding::mxfp8;
+}
+
+// A block never straddles groups, so nvfp4 has short ones.
+constexpr int block_columns(const WeightFormat& format) {
+  return format.encoding == Encoding::nvfp4 ? format.group_size : kBlockColumns;
 }
 
 // Codes of 3, 5 and 6 bits are stored as two parts whose widths are powers of two.
@@ -43,11 +52,18 @@ struct PackedMatrix {
 
   int group_columns() const { return format.group_size == 0 ? kBlockColumns : format.group_size; }
   int groups() const { return ceil_div(columns, group_columns()); }
-  int64_t group_bytes() const { return kLanes * format.row_bytes(group_columns()); }
   int64_t panels() const { return ceil_div(rows, kLanes); }
-  int64_t panel_bytes() const { return groups() * group_bytes(); }
-  int64_t bytes() const { return panels() * panel_bytes(); }
-  std::byte* panel(int64_t index) const { return data + index * panel_bytes(); }
+
+  // Within one strip.
+  int64_t group_bytes() const { return kStripRows * format.row_bytes(group_columns()); }
+  int64_t strip_bytes() const { return groups() * group_bytes(); }
+
+  // From one strip of a panel to the next.
+  int64_t strip_stride() const { return round_up(panels() * strip_bytes(), 64); }
+  int64_t bytes() const { return kStrips * strip_stride(); }
+  std::byte* strip(int64_t panel, int index) const {
+    return data + index * strip_stride() + panel * strip_bytes();
+  }
 };
 
 // Fills a panel, which must hold zeros, from the same rows of `source`. `window` is scratch.

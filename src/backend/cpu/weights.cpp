@@ -7,10 +7,8 @@
 namespace scoria::cpu {
 namespace {
 
-constexpr int64_t kAlignment = 64;
-
-// A huge page, so that threads seldom wait for the same one to be cleared.
-constexpr int64_t kTaskBytes = 2 << 20;
+// A huge page of each strip, so that threads seldom wait for the same one to be cleared.
+constexpr int64_t kTaskStripBytes = 2 << 20;
 
 void check_format(const Matrix& matrix) {
   const WeightFormat& format = matrix.format;
@@ -28,7 +26,7 @@ int64_t Weights::bytes(const graph::Graph& graph) {
   int64_t total = 0;
   for (const MatrixPtr& matrix : matrices_of(graph)) {
     check_format(*matrix);
-    total += round_up(PackedMatrix::shaped_like(*matrix).bytes(), kAlignment);
+    total += PackedMatrix::shaped_like(*matrix).bytes();
   }
   return total;
 }
@@ -44,8 +42,8 @@ Weights::Weights(const graph::Graph& graph, ThreadPool& pool) : memory_(bytes(gr
   for (const MatrixPtr& matrix : matrices_of(graph)) {
     PackedMatrix& packed = packed_[matrix.get()] = PackedMatrix::shaped_like(*matrix);
     packed.data = next;
-    next += round_up(packed.bytes(), kAlignment);
-    const int64_t step = ceil_div(kTaskBytes, packed.panel_bytes());
+    next += packed.bytes();
+    const int64_t step = ceil_div(kTaskStripBytes, packed.strip_bytes());
     for (int64_t panel = 0; panel < packed.panels(); panel += step) {
       tasks.push_back({matrix.get(), panel, std::min(panel + step, packed.panels())});
     }

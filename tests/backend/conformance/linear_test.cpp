@@ -173,7 +173,10 @@ class RepeatedMatrix final : public Matrix {
 
 graph::Graph tied_head(const MatrixPtr& table) {
   graph::Builder builder;
-  const Value logits = builder.linear(builder.select_outputs(builder.embed(table)), table);
+  // Weights of both signs keep a row's product with itself from dwarfing all the others.
+  const graph::Norm norm{.weight = SeededWeights().bias(table->columns), .epsilon = 1e-6F};
+  const Value logits =
+      builder.linear(builder.rms_norm(builder.select_outputs(builder.embed(table)), norm), table);
   return std::move(builder).finish(logits);
 }
 

@@ -59,6 +59,29 @@ TEST_P(Steps, LastSampledTokensWithTwoStepsInFlight) {
   EXPECT_TRUE(is_identical(play(*program, script), found));
 }
 
+TEST_P(Steps, WipesBetweenStepsInFlight) {
+  const auto program = backend->compile(small_decoder(kAffine4), kCapacity);
+  const Sequence sequence = make_sequences({40}, kDecoderVocabulary)[0];
+  const Segment steps[] = {
+      {.tokens = sequence.tokens, .pages = sequence.pages, .outputs = 1, .keep_logits = true},
+      fed_back(sequence, 40, true)};
+  const auto read = [&] {
+    const std::span<const float> logits = program->wait()[0].logits;
+    return std::vector<float>(logits.begin(), logits.end());
+  };
+  program->submit({&steps[0], 1});
+  const std::vector<float> first = read();
+  program->wipe_pages(std::span(sequence.pages).first(1));
+  program->submit({&steps[1], 1});
+  const std::vector<float> second = read();
+
+  program->submit({&steps[0], 1});
+  program->wipe_pages(std::span(sequence.pages).first(1));
+  program->submit({&steps[1], 1});
+  EXPECT_EQ(read(), first);
+  EXPECT_EQ(read(), second);
+}
+
 TEST_P(Steps, ReturnsLogitsOnlyWhereTheyAreKept) {
   const auto program = backend->compile(small_decoder(kAffine4), kCapacity);
   const Script script{.sequences = make_sequences({3, 3}, kDecoderVocabulary),

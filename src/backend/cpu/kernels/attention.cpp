@@ -1,6 +1,7 @@
 // Attention over one split of keys, as two float products with a softmax between them. A few queries read f16
 // pages directly, and many expand them first. Both ways round alike.
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #undef HWY_TARGET_INCLUDE
@@ -16,6 +17,7 @@ namespace {
 constexpr int kSplitPages = kSplitKeys / kPageTokens;
 constexpr int kPagesPerExpansion = kExpandedColumns / kPageTokens;
 constexpr int kMostDirectRows = 8;
+constexpr int kPageBlockBytes = kPageTokens * kBlockColumns * 2;
 
 void store(const float* key, const float* value, const HeadPages& head, int position) {
   const int token = position % kPageTokens;
@@ -40,11 +42,12 @@ class Split {
         keys_(visible_to(split.rows - 1)),
         pages_(ceil_div(keys_, kPageTokens)),
         prefetch_share_(
-            round_up(ceil_div(kPagesPerExpansion * F16Group::kBytes, ceil_div(split.rows, kFloatTileRows)),
+            round_up(ceil_div(kPagesPerExpansion * kPageBlockBytes, ceil_div(split.rows, kFloatTileRows)),
                      kCacheLine)) {}
 
-  void attend() const {
+  void attend() {
     const bool direct = s_.rows <= kMostDirectRows;
+    if (direct) list_reads();
     direct ? score_directly() : score_expanded();
     for (int row = 0; row < s_.rows; ++row) softmax(row);
     direct ? mix_directly() : mix_expanded();
@@ -56,7 +59,7 @@ class Split {
   }
   const std::byte* keys(int page) const { return s_.head.keys(first_page_ + page); }
   const std::byte* values(int page, int block = 0) const {
-    return s_.head.values(first_page_ + page) + block * F16Group::kBytes;
+    return s_.head.values(first_page_ + page) + block * kPageBlockBytes;
   }
   const std::byte* query(int row, int block) const {
     return s_.queries + kFloatTiling.offset(row, blocks_) + block * kFloatTiling.block_bytes();
@@ -66,19 +69,33 @@ class Split {
   }
   float* partial(int row) const { return s_.partials + row * partial_floats(s_.head.size); }
 
-  // What is read after a page of values.
-  const std::byte* after_values(int page) const {
-    if (page + 1 < pages_) return values(page + 1);
-    const bool more_splits = s_.first_position + (s_.rows - 1) / s_.group >= s_.begin + kSplitKeys;
-    return more_splits ? keys(kSplitPages) : values(page);
+  // Direct reads go through four pages while they prefetch the next four side by side, which is faster than
+  // one stream. `next` is an index into reads_, and `progress` counts the bytes read of the current four.
+  std::array<const std::byte*, kStrips> ahead_of(int next, int64_t progress) const {
+    std::array<const std::byte*, kStrips> ahead;
+    for (int i = 0; i < kStrips; ++i) ahead[i] = reads_[next + i] + progress / kStrips;
+    return ahead;
+  }
+
+  // The keys, the values, then the next split's first keys, each filled up to a multiple of four pages.
+  void list_reads() {
+    const int available = (s_.first_position + (s_.rows - 1) / s_.group - s_.begin) / kPageTokens + 1;
+    const int padded = round_up(pages_, kStrips);
+    for (int page = 0; page < padded; ++page) {
+      reads_[page] = keys(std::min(page, pages_ - 1));
+      reads_[padded + page] = values(std::min(page, pages_ - 1));
+    }
+    for (int i = 0; i < kStrips; ++i) reads_[2 * padded + i] = keys(std::min(kSplitPages + i, available - 1));
   }
 
   void score_directly() const {
     for (int page = 0; page < pages_; ++page) {
-      const std::byte* ahead = page + 1 < pages_ ? keys(page + 1) : values(0);
+      const auto ahead =
+          ahead_of(page / kStrips * kStrips + kStrips, page % kStrips * blocks_ * kPageBlockBytes);
       for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
-        multiply_panel<F16Group, count>(
-            {keys(page), s_.head.size, query(row, 0), as<float>(scores(row, page)), kLanes, false, ahead});
+        multiply_panel<PageGroup, count>(
+            {keys(page)},
+            {s_.head.size, query(row, 0), as<float>(scores(row, page)), kLanes, false, ahead.data()});
       });
     }
   }
@@ -87,12 +104,13 @@ class Split {
     for (int page = 0; page < pages_; ++page) {
       // Positions past the last query may hold anything, and even a weight of zero would let a NaN through.
       const int count_in_page = std::min(kPageTokens, keys_ - page * kPageTokens);
-      const std::byte* ahead = after_values(page);
       for (int block = 0; block < blocks_; ++block) {
+        const auto ahead = ahead_of(round_up(pages_, kStrips) + page / kStrips * kStrips + kStrips,
+                                    (page % kStrips * blocks_ + block) * kPageBlockBytes);
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
-          multiply_panel<F16Group, count>({values(page, block), count_in_page, scores(row, page),
-                                           partial(row) + block * kLanes, partial_floats(s_.head.size),
-                                           page > 0, ahead + block * F16Group::kBytes});
+          multiply_panel<PageGroup, count>({values(page, block)},
+                                           {count_in_page, scores(row, page), partial(row) + block * kLanes,
+                                            partial_floats(s_.head.size), page > 0, ahead.data()});
         });
       }
     }
@@ -102,13 +120,14 @@ class Split {
     for (int page = 0; page < pages_; ++page) {
       for (int first = 0; first < s_.head.size; first += kExpandedColumns) {
         const int columns = std::min(kExpandedColumns, s_.head.size - first);
-        const int64_t offset = first / kBlockColumns * F16Group::kBytes;
-        expand_panel<F16Group>(keys(page) + offset, columns, s_.expansion);
+        const int64_t offset = first / kBlockColumns * kPageBlockBytes;
+        expand_panel<PageGroup>({keys(page) + offset}, columns, s_.expansion);
         const std::byte* ahead = (page + 1 < pages_ ? keys(page + 1) : values(0)) + offset;
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           prefetch_range(ahead + row / kFloatTileRows * prefetch_share_, prefetch_share_);
-          multiply_panel<ExpandedGroup, count>({s_.expansion, columns, query(row, first / kBlockColumns),
-                                                as<float>(scores(row, page)), kLanes, first > 0});
+          multiply_panel<ExpandedGroup, count>(
+              {s_.expansion},
+              {columns, query(row, first / kBlockColumns), as<float>(scores(row, page)), kLanes, first > 0});
         });
       }
     }
@@ -119,12 +138,13 @@ class Split {
       const int columns = std::min(kExpandedColumns, keys_ - page * kPageTokens);
       for (int block = 0; block < blocks_; ++block) {
         for (int i = 0; i * kPageTokens < columns; ++i) {
-          expand_panel<F16Group>(values(page + i, block), kPageTokens, s_.expansion + i * F32Group::kBytes);
+          expand_panel<PageGroup>({values(page + i, block)}, kPageTokens,
+                                  s_.expansion + i * 2 * kPageBlockBytes);
         }
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
-          multiply_panel<ExpandedGroup, count>({s_.expansion, columns, scores(row, page),
-                                                partial(row) + block * kLanes, partial_floats(s_.head.size),
-                                                page > 0});
+          multiply_panel<ExpandedGroup, count>({s_.expansion},
+                                               {columns, scores(row, page), partial(row) + block * kLanes,
+                                                partial_floats(s_.head.size), page > 0});
         });
       }
     }
@@ -168,6 +188,7 @@ class Split {
   const int keys_;  // that the last query sees
   const int pages_;
   const int prefetch_share_;  // bytes for each tile of queries
+  std::array<const std::byte*, 2 * kSplitPages + kStrips> reads_;
 };
 
 void attend(const SplitAttention& split) {

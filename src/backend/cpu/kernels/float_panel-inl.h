@@ -7,8 +7,6 @@
 #define SCORIA_FLOAT_PANEL_INL_H
 #endif
 
-#include <algorithm>
-
 #include "backend/cpu/kernels/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -21,102 +19,124 @@ inline constexpr Tiling kFloatTiling{kFloatTileRows, kBlockColumns * sizeof(floa
 inline constexpr int kExpandedColumns = 128;
 static_assert(kExpandedColumns * kLanes * sizeof(float) <= kExpansionBytes);
 
-// A Group reads one group of a panel: load(column, i) is the i-th vector of that column's values.
+// Columns are taken four at a time.
+inline constexpr int kStepColumns = 4;
+
+// A Group decodes one block of a panel: load(step, column, i) is the i-th vector of a column of a step.
+template <typename Storage>
 struct F32Group {
-  static constexpr int kColumns = kBlockColumns;
-  static constexpr int kBytes = kColumns * kLanes * 4;
+  using Panel = Storage;
 
-  HWY_INLINE Floats load(int column, int i) const {
-    return hn::LoadU(kF32, as<float>(data) + column * kLanes + i * kWidth);
+  static constexpr int kBytes = kBlockColumns * kStripRows * 4;
+
+  HWY_INLINE Floats load(int64_t step, int column, int i) const {
+    return panel.template load<float>(i, (step * kStepColumns + column) * kStripRows * 4);
   }
 
-  const std::byte* data;
+  Panel panel;
 };
 
+template <typename Storage>
 struct F16Group {
-  static constexpr int kColumns = kBlockColumns;
-  static constexpr int kBytes = kColumns * kLanes * 2;
+  using Panel = Storage;
 
-  HWY_INLINE Floats load(int column, int i) const {
-    return load_f16(data + (column * kLanes + i * kWidth) * 2);
+  static constexpr int kBytes = kBlockColumns * kStripRows * 2;
+
+  HWY_INLINE Floats load(int64_t step, int column, int i) const {
+    return from_f16(panel.template load<uint16_t>(i, (step * kStepColumns + column) * kStripRows * 2));
   }
 
-  const std::byte* data;
+  Panel panel;
 };
 
-// f32 from the cache: there is nothing to prefetch.
-struct ExpandedGroup : F32Group {
-  explicit ExpandedGroup(const std::byte* group) : F32Group{group} {}
-};
+using ExpandedGroup = F32Group<DensePanel>;
+using PageGroup = F16Group<DensePanel>;
 
 struct PanelProduct {
-  const std::byte* panel;
-  int columns;
+  int columns;              // whole blocks, unless the panel is dense
   const std::byte* inputs;  // the first row's record for the first block
   float* sums;
   int64_t sums_stride;
-  bool resume;                       // add to the sums instead of starting from zero
-  const std::byte* ahead = nullptr;  // prefetched at the pace at which the panel is read
+  bool resume;  // add to the sums instead of starting from zero
+  // Pages only: four places to prefetch from, each at a quarter of the pace at which the panel is read.
+  const std::byte* const* ahead = nullptr;
 };
 
+template <int Rows, typename Group>
+HWY_INLINE void add_column(const Group& group, int64_t step, int column, const float* inputs,
+                           Floats (&sums)[Rows][kVectors]) {
+  inputs += step * kStepColumns + column;
+  // Whichever operand needs fewer registers stays in them.
+  if constexpr (Rows <= kVectors) {
+    Floats x[Rows];
+    SCORIA_UNROLL for (int r = 0; r < Rows; ++r) x[r] = hn::Set(kF32, inputs[r * kBlockColumns]);
+    SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+      const Floats w = group.load(step, column, i);
+      SCORIA_UNROLL for (int r = 0; r < Rows; ++r) sums[r][i] = hn::MulAdd(w, x[r], sums[r][i]);
+    }
+  } else {
+    Floats w[kVectors];
+    SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) w[i] = group.load(step, column, i);
+    SCORIA_UNROLL for (int r = 0; r < Rows; ++r) {
+      const Floats x = hn::Set(kF32, inputs[r * kBlockColumns]);
+      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(w[i], x, sums[r][i]);
+    }
+  }
+}
+
 template <typename Group, int Rows>
-HWY_NOINLINE void multiply_panel(const PanelProduct& product) {
+HWY_NOINLINE void multiply_panel(typename Group::Panel panel, const PanelProduct& product) {
+  constexpr int kStepBytes = Group::kBytes / kBlockColumns * kStepColumns;
+  float* const out = product.sums;
+  const int64_t stride = product.sums_stride;
   Floats sums[Rows][kVectors];
   SCORIA_UNROLL for (int r = 0; r < Rows; ++r) {
     SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
-      sums[r][i] = product.resume ? hn::LoadU(kF32, product.sums + r * product.sums_stride + i * kWidth)
-                                  : hn::Zero(kF32);
+      sums[r][i] = product.resume ? hn::LoadU(kF32, out + r * stride + i * kWidth) : hn::Zero(kF32);
     }
   }
-  for (int first = 0; first < product.columns; first += Group::kColumns) {
-    const int64_t offset = int64_t{first / Group::kColumns} * Group::kBytes;
-    const Group group(product.panel + offset);
-    const float* inputs = as<float>(product.inputs + first / kBlockColumns * kFloatTiling.block_bytes()) +
-                          first % kBlockColumns;
-    const int64_t count = std::min(Group::kColumns, product.columns - first);
-#pragma GCC unroll 2
-    for (int64_t column = 0; column < count; ++column) {
-      if constexpr (!std::is_same_v<Group, ExpandedGroup>) {
-        constexpr int kColumnBytes = Group::kBytes / Group::kColumns;
-        SCORIA_UNROLL for (int line = 0; line < kColumnBytes; line += kCacheLine) {
-          hwy::Prefetch(product.ahead + offset + column * kColumnBytes + line);
+  const auto inputs_at = [&](uint64_t column) {
+    return as<float>(product.inputs + column / kBlockColumns * kFloatTiling.block_bytes());
+  };
+  const uint64_t whole = product.columns / kBlockColumns * kBlockColumns;
+  for (uint64_t first = 0; first < whole; first += kBlockColumns, panel = panel + Group::kBytes) {
+    const Group group(panel);
+    const float* inputs = inputs_at(first);
+    for (int64_t step = 0; step < kBlockColumns / kStepColumns; ++step) {
+      (panel + step * kStepBytes).prefetch(kStrips, kStepBytes);
+      if constexpr (std::is_same_v<Group, PageGroup>) {
+        SCORIA_UNROLL for (int i = 0; i < kStrips; ++i) {
+          prefetch_range(product.ahead[i] + (first / kStepColumns + step) * kStepBytes, kStepBytes);
         }
       }
-      // Whichever operand needs fewer registers stays in them.
-      if constexpr (Rows <= kVectors) {
-        Floats x[Rows];
-        SCORIA_UNROLL for (int r = 0; r < Rows; ++r) x[r] = hn::Set(kF32, inputs[r * kBlockColumns + column]);
-        SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
-          const Floats w = group.load(column, i);
-          SCORIA_UNROLL for (int r = 0; r < Rows; ++r) sums[r][i] = hn::MulAdd(w, x[r], sums[r][i]);
-        }
-      } else {
-        Floats w[kVectors];
-        SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) w[i] = group.load(column, i);
-        SCORIA_UNROLL for (int r = 0; r < Rows; ++r) {
-          const Floats x = hn::Set(kF32, inputs[r * kBlockColumns + column]);
-          SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(w[i], x, sums[r][i]);
-        }
+      SCORIA_UNROLL for (int column = 0; column < kStepColumns; ++column) {
+        add_column(group, step, column, inputs, sums);
       }
     }
   }
-  float* out = product.sums;
-  const int64_t stride = product.sums_stride;
+  if constexpr (std::is_same_v<typename Group::Panel, DensePanel>) {
+    for (int column = 0; column < product.columns - whole; ++column) {
+      add_column(Group(panel), 0, column, inputs_at(whole), sums);
+    }
+  }
   SCORIA_UNROLL for (int r = 0; r < Rows; ++r) {
     SCORIA_UNROLL for (int i = 0; i < kVectors; ++i)
         hn::StoreU(sums[r][i], kF32, out + r * stride + i * kWidth);
   }
 }
 
-// Rewrites the groups that hold the first `columns` as f32.
+// Rewrites the groups that hold the first `columns` as ExpandedGroups.
 template <typename Group>
-HWY_INLINE void expand_panel(const std::byte* panel, int columns, std::byte* expansion) {
+HWY_INLINE void expand_panel(typename Group::Panel panel, int columns, std::byte* expansion) {
   float* out = as<float>(expansion);
-  for (int first = 0; first < columns; first += Group::kColumns, panel += Group::kBytes) {
+  for (int first = 0; first < columns; first += kBlockColumns, panel = panel + Group::kBytes) {
     const Group group(panel);
-    for (int column = 0; column < Group::kColumns; ++column, out += kLanes) {
-      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i)
-          hn::Store(group.load(column, i), kF32, out + i * kWidth);
+    for (int step = 0; step < kBlockColumns / kStepColumns; ++step, out += kStepColumns * kLanes) {
+      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+        SCORIA_UNROLL for (int column = 0; column < kStepColumns; ++column) {
+          hn::Store(group.load(step, column, i), kF32, out + column * kLanes + i * kWidth);
+        }
+      }
     }
   }
 }

@@ -1,4 +1,4 @@
-// Products with weights that are decoded to f32: plain floats, mxfp8 and nvfp4.
+// Products with weights that are decoded to f32: plain floats and mxfp8.
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/float_product.cpp"
@@ -12,119 +12,85 @@ namespace scoria::cpu::HWY_NAMESPACE {
 namespace {
 
 struct Bf16Group {
-  static constexpr int kColumns = kBlockColumns;
-  static constexpr int kBytes = kColumns * kLanes * 2;
+  using Panel = StripedPanel;
 
-  HWY_INLINE Floats load(int column, int i) const {
-    const Words pairs =
-        hn::LoadU(kU32, as<uint32_t>(data) + column * kLanes / 2 + i % (kVectors / 2) * kWidth);
+  static constexpr int kBytes = kBlockColumns * kStripRows * 2;
+
+  HWY_INLINE Floats load(int64_t step, int column, int i) const {
+    const Words pairs = panel.load<uint32_t>(i, (2 * step + column / 2) * kPlaneBytes);
     return hn::BitCast(
-        kF32, i < kVectors / 2 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(kU32, 0xFFFF0000)));
+        kF32, column % 2 == 0 ? hn::ShiftLeft<16>(pairs) : hn::And(pairs, hn::Set(kU32, 0xFFFF0000)));
   }
 
-  const std::byte* data;
+  Panel panel;
 };
-
-// Both small floats become f16 by moving bits, subnormals included, and are then too small by a power of two.
-constexpr float kE4m3Factor = 0x1p8F;
-constexpr float kE2m1Factor = 0x1p14F;
-
-HWY_INLINE hn::Vec<decltype(kNarrow<int16_t>)> load_signed_bytes(const std::byte* codes) {
-  return hn::PromoteTo(kNarrow<int16_t>, hn::LoadU(kNarrow<int8_t>, as<int8_t>(codes)));
-}
-
-HWY_INLINE Floats masked_f16(hn::Vec<decltype(kNarrow<int16_t>)> bits, uint16_t mask) {
-  const auto kept = hn::And(bits, hn::Set(kNarrow<int16_t>, static_cast<int16_t>(mask)));
-  return hn::PromoteTo(kF32, hn::BitCast(kNarrow<hwy::float16_t>, kept));
-}
-
-HWY_INLINE Floats load_small_e4m3(const std::byte* codes) {
-  return masked_f16(hn::ShiftLeft<7>(load_signed_bytes(codes)), 0xBF80);
-}
 
 struct Mxfp8Group {
-  static constexpr int kColumns = 32;
-  static constexpr int kBytes = kLanes + kColumns * kLanes;
+  using Panel = StripedPanel;
 
-  HWY_INLINE explicit Mxfp8Group(const std::byte* group) : codes(group + kLanes) {
+  static constexpr int kBytes = (1 + kBlockColumns) * kStripRows;
+
+  HWY_INLINE explicit Mxfp8Group(Panel group) : codes(group + kStripRows) {
     SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
-      scales[i] = hn::Mul(load_e8m0(group + i * kWidth), hn::Set(kF32, kE4m3Factor));
+      scales[i] = hn::Mul(from_e8m0(group.load<uint8_t>(i, 0)), hn::Set(kF32, kE4m3Factor));
     }
   }
 
-  HWY_INLINE Floats load(int column, int i) const {
-    return hn::Mul(load_small_e4m3(codes + column * kLanes + i * kWidth), scales[i]);
+  HWY_INLINE Floats load(int64_t step, int column, int i) const {
+    return hn::Mul(small_e4m3(codes.load<int8_t>(i, (step * kStepColumns + column) * kStripRows)), scales[i]);
   }
 
   Floats scales[kVectors];
-  const std::byte* codes;
-};
-
-struct Nvfp4Group {
-  static constexpr int kColumns = 16;
-  static constexpr int kBytes = kLanes + kColumns * kLanes / 2;
-
-  HWY_INLINE explicit Nvfp4Group(const std::byte* group) : codes(group + kLanes) {
-    SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
-      const Floats scale = load_small_e4m3(group + i * kWidth);
-      const auto is_nan_code = hn::Gt(hn::Abs(scale), hn::Set(kF32, 448 / kE4m3Factor));
-      scales[i] = hn::IfThenElse(is_nan_code, hn::NaN(kF32),
-                                 hn::Mul(scale, hn::Set(kF32, kE4m3Factor * kE2m1Factor)));
-    }
-  }
-
-  HWY_INLINE Floats load(int column, int i) const {
-    const auto pairs = load_signed_bytes(codes + column * kLanes / 2 + i % (kVectors / 2) * kWidth);
-    const auto bits =
-        i < kVectors / 2 ? hn::ShiftRight<3>(hn::ShiftLeft<12>(pairs)) : hn::ShiftLeft<5>(pairs);
-    return hn::Mul(masked_f16(bits, 0x8E00), scales[i]);
-  }
-
-  Floats scales[kVectors];
-  const std::byte* codes;
+  Panel codes;
 };
 
 template <typename Group>
 struct FloatFamily {
   static constexpr Tiling kTiling = kFloatTiling;
+  static constexpr int kStreamedRows = std::is_same_v<Group, Mxfp8Group> ? kFloatTileRows : 12;
   static constexpr int kChunkColumns = kExpandedColumns;
 
   template <int Rows>
-  static void stream(const PackedMatrix& weight, const std::byte* panel, const std::byte* inputs,
-                     float* sums) {
-    multiply_panel<Group, Rows>({panel, weight.columns, inputs, sums, kLanes, false, panel + kPrefetchBytes});
+  static void stream(const PackedMatrix& weight, StripedPanel panel, const std::byte* inputs, float* sums) {
+    multiply_panel<Group, Rows>(panel,
+                                {round_up(weight.columns, kBlockColumns), inputs, sums, kLanes, false});
   }
 
-  static void expand(const PackedMatrix& /*weight*/, const std::byte* groups, int columns,
-                     std::byte* expansion) {
+  static void expand(const PackedMatrix& /*weight*/, StripedPanel groups, int columns, std::byte* expansion) {
     expand_panel<Group>(groups, columns, expansion);
   }
 
   template <int Rows>
   static void resume(const PackedMatrix& /*weight*/, const std::byte* expansion, int columns,
                      const std::byte* inputs, float* sums, bool started) {
-    multiply_panel<ExpandedGroup, Rows>({expansion, columns, inputs, sums, kLanes, started});
+    multiply_panel<ExpandedGroup, Rows>({expansion},
+                                        {round_up(columns, kBlockColumns), inputs, sums, kLanes, started});
   }
 };
 
+// The last block is filled up with zeros.
 void prepare(const float* row, const PackedMatrix& weight, std::byte* out) {
-  for (int first = 0; first < weight.columns; first += kBlockColumns, out += kFloatTiling.block_bytes()) {
+  const int columns = weight.columns;
+  for (int first = 0; first < columns; first += kBlockColumns, out += kFloatTiling.block_bytes()) {
     SCORIA_UNROLL for (int i = 0; i < kBlockColumns; i += kWidth) {
       hn::Store(hn::LoadU(kF32, row + first + i), kF32, as<float>(out) + i);
     }
+    for (int i = columns - first; i < kBlockColumns; ++i) as<float>(out)[i] = 0;
   }
 }
 
 template <typename Group>
-constexpr ProductKernels kKernels{kFloatTiling, prepare, multiply<FloatFamily<Group>>};
+constexpr ProductKernels kKernels{kFloatTiling, FloatFamily<Group>::kStreamedRows, prepare,
+                                  multiply<FloatFamily<Group>>};
 
 }  // namespace
 
 ProductKernels float_product(const WeightFormat& format) {
   if (format.encoding == Encoding::mxfp8) return kKernels<Mxfp8Group>;
-  if (format.encoding == Encoding::nvfp4) return kKernels<Nvfp4Group>;
+
   if (format.float_type == FloatType::bf16) return kKernels<Bf16Group>;
-  return format.float_type == FloatType::f16 ? kKernels<F16Group> : kKernels<F32Group>;
+  return format.float_type == FloatType::f16 ? kKernels<F16Group<StripedPanel>>
+                                             : kKernels<F32Group<StripedPanel>>;
 }
 
 }  // namespace scoria::cpu::HWY_NAMESPACE

@@ -46,6 +46,9 @@ struct Product {
 // For one weight format.
 struct ProductKernels {
   Tiling tiling;
+  // Up to this many rows, each tile decodes the weights for itself as they stream past. More share an
+  // expansion.
+  int streamed_rows;
   // Writes a row's records, starting at `out`. Reads whole blocks of `row`.
   void (*prepare)(const float* row, const PackedMatrix& weight, std::byte* out);
   void (*multiply)(const Product& product);
@@ -71,7 +74,7 @@ struct RowKernels {
   // These two run on to a multiple of kLanes.
   void (*add)(const float* left, const float* right, int count, float* out);
   void (*gate)(const float* gate, const float* in, int count, float* out);
-  // Reads memory as fast as a thread can. `bytes` is a multiple of 4,096.
+  // Reads memory as products do, with no work. `bytes` is a multiple of 4,096.
   uint32_t (*read_memory)(const std::byte* memory, int64_t bytes);
 };
 

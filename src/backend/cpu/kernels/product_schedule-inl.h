@@ -15,7 +15,7 @@ HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
 
 // A Family has:
-//   kTiling, kChunkColumns
+//   kTiling, kStreamedRows, kChunkColumns
 //   stream<Rows>(weight, panel, inputs, sums): a whole panel, as it is stored
 //   expand(weight, groups, columns, expansion): rewrites a chunk so that it needs no unpacking
 //   resume<Rows>(weight, expansion, columns, inputs, sums, started): an expanded chunk
@@ -23,15 +23,16 @@ template <typename Family>
 void multiply(const Product& product) {
   static constexpr Tiling kTiling = Family::kTiling;
   const PackedMatrix& weight = product.weight;
-  const int blocks = ceil_div(weight.columns, kBlockColumns);
-  const int64_t panel_bytes = weight.panel_bytes();
-  const std::byte* panels = weight.panel(product.first_panel);
+  const int block = block_columns(weight.format);
+  const int blocks = ceil_div(weight.columns, block);
+  const int64_t strip_bytes = weight.strip_bytes();
+  StripedPanel panels{weight.strip(product.first_panel, 0), weight.strip_stride()};
   const auto sums = [&](int panel, int row) { return product.sums + (panel * product.rows + row) * kLanes; };
 
-  if (product.rows <= kTiling.tile_rows) {
+  if (product.rows <= Family::kStreamedRows) {
     for (int panel = 0; panel < product.panels; ++panel) {
       for_each_run<kTiling.tile_rows>(product.rows, [&](int row, auto count) HWY_ATTR {
-        Family::template stream<count>(weight, panels + panel * panel_bytes,
+        Family::template stream<count>(weight, panels + panel * strip_bytes,
                                        product.inputs + kTiling.offset(row, blocks), sums(panel, row));
       });
     }
@@ -42,15 +43,18 @@ void multiply(const Product& product) {
   const int64_t chunk_bytes = Family::kChunkColumns / weight.group_columns() * weight.group_bytes();
   const int64_t prefetch_share =
       round_up(ceil_div(chunk_bytes, ceil_div(product.rows, kTiling.tile_rows)), kCacheLine);
-  for (int first = 0; first < weight.columns; first += Family::kChunkColumns, panels += chunk_bytes) {
+  for (int first = 0; first < weight.columns; first += Family::kChunkColumns, panels = panels + chunk_bytes) {
     const int columns = std::min(Family::kChunkColumns, weight.columns - first);
-    const std::byte* inputs = product.inputs + first / kBlockColumns * kTiling.block_bytes();
+    const std::byte* inputs = product.inputs + first / block * kTiling.block_bytes();
     for (int panel = 0; panel < product.panels; ++panel) {
-      Family::expand(weight, panels + panel * panel_bytes, columns, product.expansion);
-      const std::byte* next =
-          panel + 1 < product.panels ? panels + (panel + 1) * panel_bytes : panels + chunk_bytes;
+      Family::expand(weight, panels + panel * strip_bytes, columns, product.expansion);
+      const StripedPanel next =
+          panel + 1 < product.panels ? panels + (panel + 1) * strip_bytes : panels + chunk_bytes;
       for_each_run<kTiling.tile_rows>(product.rows, [&](int row, auto count) HWY_ATTR {
-        prefetch_range(next + row / kTiling.tile_rows * prefetch_share, prefetch_share);
+        const int64_t share = row / kTiling.tile_rows * prefetch_share;
+        for (int strip = 0; strip < kStrips && share < chunk_bytes; ++strip) {
+          prefetch_range(next.first + strip * next.stride + share, prefetch_share);
+        }
         Family::template resume<count>(weight, product.expansion, columns,
                                        inputs + kTiling.offset(row, blocks), sums(panel, row), first > 0);
       });

@@ -85,11 +85,12 @@ void gate(const float* gates, const float* in, int count, float* out) {
 }
 
 uint32_t read_memory(const std::byte* memory, int64_t bytes) {
+  const StripedPanel streams{memory, bytes / kStrips};
   Words mixed = hn::Zero(kU32);
-  for (const std::byte* line = memory; line < memory + bytes; line += kCacheLine) {
-    hwy::Prefetch(line + kPrefetchBytes);
-    SCORIA_UNROLL for (int i = 0; i < kCacheLine / 4; i += kWidth) {
-      mixed = hn::Xor(mixed, hn::Load(kU32, as<uint32_t>(line) + i));
+  for (int64_t line = 0; line < streams.stride; line += kCacheLine) {
+    (streams + line).prefetch(kStrips, kCacheLine);
+    SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+      mixed = hn::Xor3(mixed, streams.load<uint32_t>(i, line), streams.load<uint32_t>(i, line + kPlaneBytes));
     }
   }
   return hn::ReduceSum(kU32, mixed);

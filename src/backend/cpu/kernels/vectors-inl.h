@@ -38,7 +38,7 @@ inline constexpr bool kHas32Registers = kWidth == 16 || HWY_ARCH_ARM_A64;
 
 inline constexpr int kCacheLine = 64;
 // How far ahead of its reads a kernel that streams weights asks for them.
-inline constexpr int kPrefetchBytes = 2048;
+inline constexpr int kPrefetchBytes = 512;
 
 inline constexpr float kLog2E = 1.44269504F;
 
@@ -52,8 +52,58 @@ HWY_INLINE T* as(std::byte* bytes) {
   return reinterpret_cast<T*>(bytes);
 }
 
-HWY_INLINE Floats load_f16(const std::byte* values) {
-  const Floats wide = hn::PromoteTo(kF32, hn::LoadU(kNarrow<hwy::float16_t>, as<hwy::float16_t>(values)));
+template <typename T>
+using Narrow = hn::Vec<decltype(kNarrow<T>)>;
+
+// The two ways in which a panel is stored. load<T>(i, offset) reads one element for each row of the i-th
+// vector, and offsets count the bytes of kStripRows rows in both.
+
+// Weights.
+struct StripedPanel {
+  template <typename T>
+  HWY_INLINE Narrow<T> load(int i, int64_t offset) const {
+    const std::byte* at =
+        first + i * kWidth / kStripRows * stride + offset + i * kWidth % kStripRows * sizeof(T);
+    if constexpr (kWidth > kStripRows) {
+      const hn::Half<std::remove_const_t<decltype(kNarrow<T>)>> half;
+      return hn::Combine(kNarrow<T>, hn::LoadU(half, as<T>(at + stride)), hn::LoadU(half, as<T>(at)));
+    } else {
+      return hn::LoadU(kNarrow<T>, as<T>(at));
+    }
+  }
+
+  HWY_INLINE StripedPanel operator+(int64_t offset) const { return {first + offset, stride}; }
+  HWY_INLINE StripedPanel from_row(unsigned row) const { return {first + row / kStripRows * stride, stride}; }
+
+  // Asks for what follows `bytes` of the first `strips` strips at a distance.
+  HWY_INLINE void prefetch(int strips, int bytes) const {
+    SCORIA_UNROLL for (int line = 0; line < bytes; line += kCacheLine) {
+      SCORIA_UNROLL for (int strip = 0; strip < strips; ++strip) {
+        hwy::Prefetch(first + strip * stride + line + kPrefetchBytes);
+      }
+    }
+  }
+
+  const std::byte* first;
+  int64_t stride;
+};
+
+// Keys, values and expansions, with all rows side by side.
+struct DensePanel {
+  template <typename T>
+  HWY_INLINE Narrow<T> load(int i, int64_t offset) const {
+    return hn::LoadU(kNarrow<T>, as<T>(data + kStrips * offset) + i * kWidth);
+  }
+
+  HWY_INLINE DensePanel operator+(int64_t offset) const { return {data + kStrips * offset}; }
+  HWY_INLINE DensePanel from_row(unsigned row) const { return {data + 4 * row}; }  // of 32-bit elements
+  HWY_INLINE void prefetch(int /*strips*/, int /*bytes*/) const {}
+
+  const std::byte* data;
+};
+
+HWY_INLINE Floats from_f16(Narrow<uint16_t> bits) {
+  const Floats wide = hn::PromoteTo(kF32, hn::BitCast(kNarrow<hwy::float16_t>, bits));
   if constexpr (HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128) {
     // Highway's emulation reads infinity and NaN as large numbers.
     return hn::IfThenElse(hn::Gt(hn::Abs(wide), hn::Set(kF32, 65504)), hn::NaN(kF32), wide);
@@ -61,13 +111,18 @@ HWY_INLINE Floats load_f16(const std::byte* values) {
   return wide;
 }
 
-HWY_INLINE Words load_bytes(const std::byte* values) {
-  return hn::PromoteTo(kU32, hn::LoadU(kNarrow<uint8_t>, as<uint8_t>(values)));
+HWY_INLINE Floats from_e8m0(Narrow<uint8_t> codes) {
+  constexpr uint32_t kSmallest = 1U << 22;  // 2^-127, which is subnormal
+  return hn::BitCast(kF32, hn::Max(hn::ShiftLeft<23>(hn::PromoteTo(kU32, codes)), hn::Set(kU32, kSmallest)));
 }
 
-HWY_INLINE Floats load_e8m0(const std::byte* codes) {
-  constexpr uint32_t kSmallest = 1U << 22;  // 2^-127, which is subnormal
-  return hn::BitCast(kF32, hn::Max(hn::ShiftLeft<23>(load_bytes(codes)), hn::Set(kU32, kSmallest)));
+// E4M3 becomes f16 by moving bits, subnormals included, and is then too small by this factor. The NaN code
+// reads as 480.
+inline constexpr float kE4m3Factor = 0x1p8F;
+
+HWY_INLINE Floats small_e4m3(Narrow<int8_t> codes) {
+  const auto moved = hn::BitCast(kNarrow<uint16_t>, hn::ShiftLeft<7>(hn::PromoteTo(kNarrow<int16_t>, codes)));
+  return from_f16(hn::And(moved, hn::Set(kNarrow<uint16_t>, 0xBF80)));
 }
 
 // Brings memory that will be needed soon into the second-level cache.
