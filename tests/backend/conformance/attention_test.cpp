@@ -68,6 +68,7 @@ TEST_P(Attention, LengthsAroundPagesTilesAndSplits) {
 TEST_P(Attention, RotatesOneTokenOfEachOfSeveralSequences) {
   const std::vector<int> lengths = {3, 34, 9, 66, 2, 21};
   std::vector<std::vector<Piece>> lanes;
+  lanes.reserve(lengths.size());
   for (int i = 0; i < lengths.size(); ++i) {
     lanes.push_back(prompt_then_generate(i, lengths[i] - 1, lengths[i], lengths[i]));
   }

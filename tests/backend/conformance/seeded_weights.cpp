@@ -140,7 +140,7 @@ graph::Rotation rotation(int pairs) {
   return {std::make_shared<const std::vector<float>>(std::move(frequencies))};
 }
 
-graph::Graph small_decoder(WeightFormat format, MatrixPtr table) {
+graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table) {
   constexpr int kHeadSize = 32;
   constexpr int kKvWidth = 64;
   constexpr int kHidden = 192;
@@ -156,7 +156,7 @@ graph::Graph small_decoder(WeightFormat format, MatrixPtr table) {
   };
 
   const MatrixPtr head = weights.table(kDecoderVocabulary, kDecoderWidth, format);
-  graph::Value x = builder.embed(table ? std::move(table) : head);
+  graph::Value x = builder.embed(table ? table : head);
   for (int layer = 0; layer < 2; ++layer) {
     graph::Value normed = builder.rms_norm(x, weights.norm(kDecoderWidth));
     const graph::Value query = heads(normed, kDecoderWidth);

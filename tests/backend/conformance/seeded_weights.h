@@ -53,6 +53,6 @@ inline constexpr int kDecoderVocabulary = 101;
 inline constexpr int kDecoderWidth = 128;
 
 // Two layers with everything that fusion folds. Without a `table`, the head is tied to the embedding.
-graph::Graph small_decoder(WeightFormat format, MatrixPtr table = nullptr);
+graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table = nullptr);
 
 }  // namespace scoria::testing
