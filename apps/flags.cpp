@@ -46,6 +46,22 @@ bool parse_boolean(std::string_view flag, std::string_view text) {
   fail(ErrorKind::invalid_argument, "{} got {}; expected true or false", flag, printable(text));
 }
 
+int64_t parse_bytes(std::string_view flag, std::string_view text) {
+  constexpr std::pair<const char*, double> kUnits[] = {
+      {"", 1},      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
+      {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
+  double number = 0;
+  const char* const end = text.data() + text.size();
+  const std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  for (const auto& [name, size] : kUnits) {
+    const double bytes = number * size;
+    if (::strcasecmp(unit.c_str(), name) == 0 && bytes >= 1 && bytes < 0x1p62)
+      return static_cast<int64_t>(bytes);
+  }
+  fail(ErrorKind::invalid_argument, "{} got {}; expected a size such as 800MB or 24GiB", flag,
+       printable(text));
+}
+
 void Flags::toggle(const std::string& names, bool& target, const std::string& help) {
   add({.names = names, .help = help, .read = [&target, names](const std::string& given) {
          target = parse_boolean(names, given);

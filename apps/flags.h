@@ -23,6 +23,8 @@ struct Flag {
 int64_t parse_integer(std::string_view flag, std::string_view text, int64_t lowest, int64_t highest);
 double parse_real(std::string_view flag, std::string_view text, double lowest, double highest);
 bool parse_boolean(std::string_view flag, std::string_view text);
+// "4096", "1.5GB" or "512MiB".
+int64_t parse_bytes(std::string_view flag, std::string_view text);
 
 // Each call binds a flag to a variable, which must last until the command has run.
 class Flags {
@@ -42,6 +44,15 @@ class Flags {
          .read = [&target](const std::string& given) { target = given; }});
   }
 
+  // A flag that may be repeated.
+  void list(const std::string& names, const std::string& value, std::vector<std::string>& target,
+            const std::string& help) {
+    add({.names = names,
+         .value = value,
+         .help = help + ". May be repeated",
+         .read = [&target](const std::string& given) { target.push_back(given); }});
+  }
+
   template <typename Target, typename Number>  // a Number or an optional one
   void number(const std::string& names, Target& target, Number lowest, Number highest,
               const std::string& help) {
@@ -55,6 +66,13 @@ class Flags {
            } else {
              target = static_cast<Number>(parse_real(name, given, lowest, highest));
            }
+         }});
+  }
+
+  template <typename Target>  // an int64_t or an optional one
+  void bytes(const std::string& name, Target& target, const std::string& help) {
+    add({.names = name, .value = "SIZE", .help = help, .read = [&target, name](const std::string& given) {
+           target = parse_bytes(name, given);
          }});
   }
 

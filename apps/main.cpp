@@ -15,6 +15,7 @@ constexpr int kWrongUsage = 2;
 constexpr auto kCommands = std::to_array<Command>({
     {"generate", "Answer one prompt", define_generate},
     {"chat", "Talk with a model", define_chat},
+    {"serve", "Serve models over HTTP", define_serve},
     {"benchmark", "Measure speed and memory", define_benchmark},
     {"inspect", "Describe a model and its memory budget without loading it", define_inspect},
     {"devices", "List the devices that can run models", define_devices},

@@ -19,6 +19,10 @@ QuantizeOptions& quantization_of(EngineOptions& engine) {
 void ModelFlags::define(Flags& flags, const char* model_names) {
   engine.max_batch = 1;
   flags.text(model_names, "MODEL", model, "A folder, or a hub id: owner/name[@revision]", /*required=*/true);
+  define_engine(flags);
+}
+
+void ModelFlags::define_engine(Flags& flags) {
   flags.text("--device", "DEVICE", engine.device,
              "auto (the default: the fastest that fits), cpu or vulkan[:N]");
   flags.number("--threads", engine.threads, 0, kMaxThreads, "CPU threads (default: one for each core)");

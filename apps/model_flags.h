@@ -18,6 +18,9 @@ struct ModelFlags {
   // `model_names` may be "model,--model", to take the model as a positional argument too.
   void define(Flags& flags, const char* model_names = "--model");
 
+  // All but the flag that names the model.
+  void define_engine(Flags& flags);
+
   // Downloads the model if the cache lacks it, and returns options that an Engine can start from.
   EngineOptions resolve() const;
 };

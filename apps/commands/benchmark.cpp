@@ -8,6 +8,7 @@
 #include "apps/json_output.h"
 #include "apps/model_flags.h"
 #include "apps/output.h"
+#include "apps/remote_benchmark.h"
 #include "apps/request_flags.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -26,6 +27,8 @@ constexpr int kMaxDelaySeconds = 3600;
 
 struct Options {
   ModelFlags model;
+  std::optional<std::string> url;
+  std::string api_key;
   SamplingOptions sampling;
   int prompt_tokens = 512;
   int generation_tokens = 1024;
@@ -241,7 +244,24 @@ void warn_if_batch_is_split(const MemoryBudget& memory, const Options& options) 
                  memory.kv_bytes / sequence_bytes, options.batch_size));
 }
 
+void run_remote(const Options& options) {
+  if (options.profile) fail(ErrorKind::invalid_argument, "--profile needs a local model; leave out --url");
+  benchmark_server({.url = *options.url,
+                    .api_key = options.api_key,
+                    .model = options.model.model,
+                    .sampling = options.sampling,
+                    .prompt_tokens = options.prompt_tokens,
+                    .generation_tokens = options.generation_tokens,
+                    .batch_size = options.batch_size,
+                    .trials = options.trials,
+                    .delay_seconds = options.delay_seconds,
+                    .json = options.json});
+}
+
 void run(const Options& options) {
+  if (options.model.model.empty()) {
+    fail(ErrorKind::invalid_argument, "--model is required, or --url; see `scoria benchmark --help`");
+  }
   Engine engine = start_engine(options);
   const std::vector<Request> requests = make_requests(options, engine.info().model.vocabulary);
   print_note(formatted("Timing {} in {} on {} with prompt_tokens={}, generation_tokens={}, batch_size={}",
@@ -276,7 +296,11 @@ void run(const Options& options) {
 
 Action define_benchmark(Flags& flags) {
   const auto options = std::make_shared<Options>();
-  options->model.define(flags);
+  flags.text("--model", "MODEL", options->model.model,
+             "A folder, or a hub id: owner/name[@revision]. With --url, the server's name for it");
+  options->model.define_engine(flags);
+  flags.text("--url", "URL", options->url, "Time the OpenAI-style server at http://HOST:PORT instead");
+  flags.text("--api-key", "KEY", options->api_key, "For the server at --url");
   flags.number("--prompt-tokens,-p", options->prompt_tokens, 1, kMaxTokens,
                "Tokens in a prompt (default 512)");
   flags.number("--generation-tokens,-g", options->generation_tokens, 1, kMaxTokens,
@@ -288,7 +312,7 @@ Action define_benchmark(Flags& flags) {
   flags.toggle("--profile", options->profile, "Time each kernel, in one more run");
   define_sampling_flags(flags, options->sampling);
   flags.json(options->json);
-  return [options] { run(*options); };
+  return [options] { options->url ? run_remote(*options) : run(*options); };
 }
 
 }  // namespace scoria::cli

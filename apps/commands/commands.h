@@ -13,5 +13,6 @@ Action define_inspect(Flags& flags);
 Action define_list(Flags& flags);
 Action define_pull(Flags& flags);
 Action define_rm(Flags& flags);
+Action define_serve(Flags& flags);
 
 }  // namespace scoria::cli

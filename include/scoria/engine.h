@@ -67,7 +67,7 @@ class RequestHandle {
   void cancel() const;
 
  private:
-  friend class Engine;
+  friend class engine::Core;
   std::shared_ptr<engine::Control> control_;
 };
 

@@ -21,6 +21,8 @@ struct Message {
 struct ChatPrompt {
   std::vector<Message> messages;
   std::string template_variables;  // a JSON object such as {"enable_thinking": false}, or empty
+  // The last message is the start of the assistant's turn, and the reply is the rest of it.
+  bool continue_last_message = false;
 };
 
 // Continued as it is. Markers in it are read as markers; a model that uses BOS gets exactly one.

@@ -19,6 +19,10 @@ class Core {
   static Engine wrap(std::unique_ptr<Core> core) { return Engine(std::move(core)); }
   static Core& of(Engine& engine) { return *engine.core_; }
 
+  // As Engine::submit, for a caller that has tokenized the prompt. Timings count from `submitted`.
+  RequestHandle submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,
+                       Clock::time_point submitted);
+
   // Each outlives those below it.
   EngineInfo info;
   TextCodec codec;

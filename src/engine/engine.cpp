@@ -41,12 +41,7 @@ Engine& Engine::operator=(Engine&&) noexcept = default;
 RequestHandle Engine::submit(const Request& request, EventCallback on_event) {
   const auto submitted = engine::Clock::now();
   if (!on_event) fail(ErrorKind::invalid_argument, "the event callback is empty; expected a function");
-  engine::Task task = engine::make_task(request, tokenize(request.prompt), core_->info);
-  engine::ReplyWriter writer(request, static_cast<int>(task.tokens.size()), core_->codec,
-                             core_->info.model.end_tokens, submitted);
-  RequestHandle handle;
-  handle.control_ = core_->loop->submit(std::move(task), std::move(writer), std::move(on_event));
-  return handle;
+  return core_->submit(request, tokenize(request.prompt), std::move(on_event), submitted);
 }
 
 EventStream Engine::submit(const Request& request) {

@@ -18,9 +18,9 @@ ReplyWriter::ReplyWriter(const Request& request, int prompt_tokens, const TextCo
       usage_{.prompt_tokens = prompt_tokens} {
   // Stop strings cannot do without a tokenizer, and asking for a missing one throws.
   if (codec.has_tokenizer() || !request.stop.empty()) {
-    detokenizer_.emplace(
-        codec.tokenizer(),
-        DecodeOptions{.continues_text = !std::holds_alternative<ChatPrompt>(request.prompt)});
+    const auto* chat = std::get_if<ChatPrompt>(&request.prompt);
+    detokenizer_.emplace(codec.tokenizer(),
+                         DecodeOptions{.continues_text = chat == nullptr || chat->continue_last_message});
   }
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "chat/conversation.h"
 
 namespace scoria::engine {
 namespace {
@@ -58,12 +59,7 @@ std::vector<Token> TextCodec::encode_chat(const ChatPrompt& prompt) const {
   if (!template_) {
     fail(ErrorKind::invalid_argument, "this model has no chat template; give it a raw prompt, not messages");
   }
-  if (prompt.messages.empty())
-    fail(ErrorKind::invalid_argument, "there are no messages; expected at least one");
-  std::vector<RoleAndContent> messages;
-  messages.reserve(prompt.messages.size());
-  for (const Message& message : prompt.messages) messages.push_back({message.role, message.content});
-  const MarkedText rendered = template_->render(messages, prompt.template_variables);
+  const MarkedText rendered = render_conversation(*template_, prompt);
   return encoder.encode(rendered.text, {.literal = rendered.literal});
 }
 

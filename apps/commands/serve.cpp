@@ -1,0 +1,158 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <memory>
+#include <ranges>
+#include <thread>
+
+#include "apps/commands/commands.h"
+#include "apps/output.h"
+#include "apps/served_models.h"
+#include "base/error.h"
+#include "base/file.h"
+#include "base/log.h"
+#include "server/server.h"
+
+namespace scoria::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr int kMaxPort = 65535;
+constexpr int kMaxConnections = 1 << 20;
+constexpr int64_t kMaxKeyFileBytes = 1 << 20;
+constexpr double kMaxSeconds = 1e6;
+constexpr std::chrono::milliseconds kPollInterval(50);
+
+std::atomic<int> stop_signals = 0;
+
+struct Options {
+  ServedModels models;
+  server::ServerOptions server;
+  std::vector<std::string> key_files;
+  std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
+};
+
+void define_duration(Flags& flags, const char* name, std::chrono::milliseconds& target, double lowest,
+                     const char* help) {
+  flags.add({.names = name,
+             .value = "SECONDS",
+             .help = formatted("{} (default {})", help, target.count() / 1000),
+             .read = [&target, name, lowest](const std::string& given) {
+               target = std::chrono::milliseconds(
+                   static_cast<int64_t>(1e3 * parse_real(name, given, lowest, kMaxSeconds)));
+             }});
+}
+
+// A file without keys must not leave the server open to all.
+void add_keys_from(const std::string& path, std::vector<std::string>& keys) {
+  constexpr std::string_view kSpace = " \t\r";
+  const std::string text = read_file(path, kMaxKeyFileBytes);
+  const size_t before = keys.size();
+  for (const auto part : std::views::split(text, '\n')) {
+    std::string_view line(part.begin(), part.end());
+    if (line.starts_with("\xEF\xBB\xBF")) line.remove_prefix(3);
+    line = line.substr(0, line.find_last_not_of(kSpace) + 1);
+    if (!line.empty()) line.remove_prefix(line.find_first_not_of(kSpace));
+    if (!line.empty() && !line.starts_with('#')) keys.emplace_back(line);
+  }
+  if (keys.size() == before) {
+    fail(ErrorKind::invalid_argument, "{} holds no API key; expected one on each line", printable(path));
+  }
+}
+
+server::ServerOptions settings_of(const Options& options) {
+  server::ServerOptions settings = options.server;
+  std::vector<std::string>& keys = settings.access.api_keys;
+  if (std::ranges::count(keys, "") > 0)
+    fail(ErrorKind::invalid_argument, "--api-key is empty; expected a key");
+  for (const std::string& path : options.key_files) add_keys_from(path, keys);
+  for (std::string& origin : settings.access.allowed_origins) {
+    if (origin.ends_with('/')) origin.pop_back();
+  }
+  settings.pool.models = options.models.resolve();
+  return settings;
+}
+
+// The usual soft limit of 1,024 is below the limit on connections.
+void allow_many_descriptors() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void announce(const server::Server& server, const server::ServerOptions& settings) {
+  for (const server::ModelStatus& status : server.models().status()) {
+    const server::PlannedModel& plan = status.model->plan;
+    print_note(formatted("Serving {} on {}: a window of {} tokens, up to {}", status.model->name(),
+                         describe(plan.info.device), plan.info.memory.context, readable_bytes(plan.bytes())));
+  }
+  if (!server.is_loopback() && settings.access.api_keys.empty()) {
+    warn("other machines can use this server without a key; consider --api-key-file");
+  }
+  const bool is_ipv6 = settings.host.find(':') != std::string::npos;
+  print_note(formatted("Listening on http://{}:{}", is_ipv6 ? "[" + settings.host + "]" : settings.host,
+                       server.port()));
+}
+
+void run(const Options& options) {
+  const server::ServerOptions settings = settings_of(options);
+  allow_many_descriptors();
+  server::Server server(settings);
+  server.wait_until_ready();
+  // The third signal ends the process even if a device hangs.
+  const auto count_signal = [](int number) {
+    if (++stop_signals >= 2) std::signal(number, SIG_DFL);
+  };
+  std::signal(SIGINT, count_signal);
+  std::signal(SIGTERM, count_signal);
+  announce(server, settings);
+
+  while (stop_signals == 0) {
+    if (const std::optional<Error> error = server.models().fatal_error()) {
+      fail(ErrorKind::device, "a device failed, and its model cannot be loaded again: {}", error->what());
+    }
+    std::this_thread::sleep_for(kPollInterval);
+  }
+  server.begin_drain();
+  print_note("Finishing the requests under way; a second signal ends them");
+  const Clock::time_point deadline = Clock::now() + options.drain_timeout;
+  while (!server.is_drained() && stop_signals == 1 && Clock::now() < deadline) {
+    std::this_thread::sleep_for(kPollInterval);
+  }
+}
+
+}  // namespace
+
+Action define_serve(Flags& flags) {
+  const auto options = std::make_shared<Options>();
+  server::ServerOptions& server = options->server;
+  options->models.define(flags);
+  flags.bytes("--memory", server.pool.memory_bytes,
+              "For all the models on a device, such as 24GB (default: 90% of what is free)");
+  flags.text("--host", "HOST", server.host, "The address to listen on (default 127.0.0.1)");
+  flags.number("--port", server.port, 0, kMaxPort, "The port (default 8080; 0 takes any that is free)");
+  flags.list("--api-key", "KEY", server.access.api_keys, "A key that clients must send");
+  flags.list("--api-key-file", "FILE", options->key_files, "A file with a key on each line");
+  flags.list("--allowed-origin", "ORIGIN", server.access.allowed_origins, "A web origin that may call, or *");
+  flags.list("--allowed-host", "NAME", server.access.allowed_hosts,
+             "A name that clients know the server by, or *");
+  flags.bytes("--max-body", server.limits.max_body_bytes, "The largest request (default 64MiB)");
+  flags.number("--max-connections", server.limits.max_connections, 1, kMaxConnections,
+               "Open at once (default 4096)");
+  define_duration(flags, "--idle-timeout", server.limits.idle_timeout, 0.1,
+                  "For a client that sends or takes nothing");
+  define_duration(flags, "--keep-alive", server.limits.keep_alive_interval, 0.1,
+                  "Between comments on a silent stream");
+  define_duration(flags, "--stall-timeout", server.stall_timeout, 0.1,
+                  "For a device step, until /health fails");
+  define_duration(flags, "--drain-timeout", options->drain_timeout, 0,
+                  "For requests to finish after SIGTERM");
+  flags.text("--trace", "FILE", server.trace, "Record steps and requests for Perfetto");
+  return [options] { run(*options); };
+}
+
+}  // namespace scoria::cli

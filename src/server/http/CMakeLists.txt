@@ -1,0 +1,4 @@
+find_path(BEAST_INCLUDE_DIR boost/beast/http/parser.hpp REQUIRED)
+
+scoria_library(http SOURCES client.cpp exchange.cpp listener.cpp message.cpp PUBLIC scoria_base)
+target_include_directories(scoria_http SYSTEM PRIVATE ${BEAST_INCLUDE_DIR})

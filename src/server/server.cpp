@@ -1,0 +1,125 @@
+#include "server/server.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "server/monitoring.h"
+#include "server/openai/errors.h"
+#include "server/openai/routes.h"
+
+namespace scoria::server {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Several even on a small machine, so that one huge prompt does not hold up the others.
+constexpr int kFewestWorkers = 4;
+constexpr int kMostWorkers = 16;
+// For the errors that end the last requests to reach their clients.
+constexpr auto kFarewellTime = 1s;
+constexpr auto kPollInterval = 5ms;
+
+void answer_preflight(http::Exchange& exchange, const Route& route) {
+  const std::string_view headers = exchange.request.header("access-control-request-headers").value_or("*");
+  exchange.respond({.status = 204,
+                    .headers = {{"Access-Control-Allow-Methods", std::string(route.method)},
+                                {"Access-Control-Allow-Headers", std::string(headers)},
+                                {"Access-Control-Max-Age", "600"}}});
+}
+
+}  // namespace
+
+Server::Server(const ServerOptions& options)
+    : access_(options.access),
+      listener_(std::make_unique<http::Listener>(options.host, options.port, options.limits)),
+      is_loopback_(listener_->is_loopback()),
+      trace_(options.trace ? std::make_unique<Trace>(*options.trace) : nullptr),
+      workers_(std::clamp(usable_cores() / 2, kFewestWorkers, kMostWorkers)),
+      models_(options.pool, trace_.get()),
+      routes_(openai::routes()) {
+  const auto health = [limit = options.stall_timeout](const Call& call) {
+    call.exchange->respond(health_report(call.models.status(), limit));
+  };
+  const auto metrics = [&listener = *listener_](const Call& call) {
+    call.exchange->respond(metrics_report(call.models.statistics(), listener.statistics()));
+  };
+  routes_.push_back({"GET", "/health", openai::error_json, health, /*needs_key=*/false});
+  routes_.push_back({"GET", "/metrics", openai::error_json, metrics});
+  listener_->start(*this);
+}
+
+Server::~Server() {
+  begin_drain();
+  models_.close();
+  workers_.finish();
+  models_.unload_all();
+  const auto deadline = std::chrono::steady_clock::now() + kFarewellTime;
+  while (!is_drained() && std::chrono::steady_clock::now() < deadline)
+    std::this_thread::sleep_for(kPollInterval);
+  listener_.reset();
+}
+
+void Server::wait_until_ready() const {
+  while (models_.status()[0].loads == 0) {
+    if (const std::optional<Error> error = models_.fatal_error()) throw Error(*error);
+    std::this_thread::sleep_for(kPollInterval);
+  }
+}
+
+const Route* Server::route_for(const http::Request& request) const {
+  const auto route = std::ranges::find_if(routes_, [&](const Route& candidate) {
+    return candidate.path.ends_with('/') ? request.path.starts_with(candidate.path)
+                                         : request.path == candidate.path;
+  });
+  return route == routes_.end() ? nullptr : &*route;
+}
+
+FailureFormat Server::format_for(const http::Request& request) const {
+  const Route* route = route_for(request);
+  return route != nullptr ? route->format : openai::error_json;
+}
+
+void Server::screen(http::Exchange& exchange) {
+  const http::Request& request = exchange.request;
+  try {
+    check_browser_headers(access_, is_loopback_, exchange);
+    const Route* route = route_for(request);
+    if (route == nullptr) {
+      throw Refusal({.status = 404,
+                     .message = formatted("there is no route {}; OpenAI's routes begin with /v1",
+                                          printable(request.path)),
+                     .code = "unknown_url"});
+    }
+    if (request.method == "OPTIONS") {
+      answer_preflight(exchange, *route);
+      return;
+    }
+    if (route->needs_key) check_api_key(access_, request);
+    if ((request.method == "HEAD" ? "GET" : request.method) != route->method) {
+      exchange.add_header("Allow", std::string(route->method));
+      throw Refusal(
+          {.status = 405,
+           .message = formatted("the method is {}; expected {}", printable(request.method), route->method)});
+    }
+  } catch (const std::exception& error) {
+    respond_with_failure(exchange, format_for(request), failure_of(error));
+  }
+}
+
+void Server::handle(const std::shared_ptr<http::Exchange>& exchange) {
+  const Route& route = *route_for(exchange->request);
+  const Call call{exchange, route.format, models_, workers_};
+  try {
+    route.method == "GET" ? route.handle(call) : call.on_worker(route.handle);
+  } catch (const std::exception& error) {
+    call.fail(failure_of(error));
+  }
+}
+
+void Server::refuse(http::Exchange& exchange, int status, const std::string& message) {
+  respond_with_failure(exchange, format_for(exchange.request), {.status = status, .message = message});
+}
+
+}  // namespace scoria::server

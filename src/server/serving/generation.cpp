@@ -1,0 +1,141 @@
+#include "server/serving/generation.h"
+
+#include "base/error.h"
+#include "base/random.h"
+#include "engine/core.h"
+
+namespace scoria::server {
+namespace {
+
+using engine::Clock;
+using engine::to_seconds;
+
+const char* ending_of(const Event& event) {
+  if (event.kind == EventKind::failed) return "failed";
+  return event.outcome.reason == FinishReason::cancelled ? "cancelled" : "finished";
+}
+
+// Owned by the callbacks of its sequences, so the model stays loaded until the last has ended.
+class Generation {
+ public:
+  Generation(LeasePtr lease, std::unique_ptr<Responder> responder, size_t sequences,
+             Clock::time_point arrived)
+      : lease_(std::move(lease)),
+        responder_(std::move(responder)),
+        arrived_(arrived),
+        last_token_(sequences),
+        unfinished_(sequences) {}
+
+  // Events that came while other sequences were being submitted have waited for this.
+  void start(std::vector<RequestHandle> handles) {
+    const std::lock_guard lock(mutex_);
+    handles_ = std::move(handles);
+    has_started_ = true;
+    guarded([&] { responder_->on_start(); });
+    for (const auto& [sequence, event] : early_events_) deliver(sequence, event);
+    early_events_ = {};
+  }
+
+  void take(int sequence, Event event) {
+    measure(sequence, event);
+    const std::lock_guard lock(mutex_);
+    if (has_started_) {
+      deliver(sequence, event);
+    } else {
+      early_events_.emplace_back(sequence, std::move(event));
+    }
+  }
+
+ private:
+  void measure(int sequence, const Event& event) {
+    ServedModel& model = lease_->model;
+    if (event.kind == EventKind::token) {
+      const Clock::time_point now = Clock::now();
+      const std::optional<Clock::time_point> previous = std::exchange(last_token_[sequence], now);
+      Histogram& histogram = previous ? model.time_between_tokens : model.time_to_first_token;
+      histogram.observe(to_seconds(now - previous.value_or(arrived_)));
+    }
+    if (!event.is_last()) return;
+    const Timings& timings = event.outcome.timings;
+    if (timings.started > 0) model.queue_time.observe(timings.started);
+    model.duration.observe(timings.finished);
+    if (event.kind == EventKind::failed) ++model.failed;
+    if (event.outcome.reason == FinishReason::cancelled) ++model.cancelled;
+    if (lease_->trace != nullptr) {
+      lease_->trace->record_request(model.index, arrived_, event.outcome, ending_of(event));
+    }
+  }
+
+  void deliver(int sequence, const Event& event) {
+    guarded([&] {
+      if (event.error) throw Error(*event.error);
+      // A client that is still there to read this was not the one who cancelled.
+      if (event.outcome.reason == FinishReason::cancelled) throw Refusal(shutting_down());
+      responder_->on_event(sequence, event);
+      if (event.is_last() && --unfinished_ == 0) responder_->on_finish();
+    });
+  }
+
+  template <typename Action>
+  void guarded(const Action& action) {
+    if (has_failed_) return;
+    try {
+      action();
+    } catch (const std::exception& error) {
+      has_failed_ = true;
+      for (const RequestHandle& handle : handles_) handle.cancel();
+      responder_->on_failure(failure_of(error));
+    }
+  }
+
+  const LeasePtr lease_;
+  const std::unique_ptr<Responder> responder_;
+  const Clock::time_point arrived_;
+  std::vector<std::optional<Clock::time_point>> last_token_;  // by sequence; the engine thread's own
+
+  std::mutex mutex_;
+  std::vector<RequestHandle> handles_;
+  std::vector<std::pair<int, Event>> early_events_;
+  size_t unfinished_;
+  bool has_started_ = false;
+  bool has_failed_ = false;
+};
+
+}  // namespace
+
+void check_sequence_count(const ServedModel& model, size_t count) {
+  const int64_t room = int64_t{model.plan.engine.max_batch} + model.plan.engine.max_queue;
+  if (count <= room) return;
+  fail(ErrorKind::invalid_argument, "the request asks for {} sequences; this server takes {} at once", count,
+       room);
+}
+
+void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequest> requests, int samples,
+              std::unique_ptr<Responder> responder) {
+  const size_t count = requests.size() * samples;
+  const Clock::time_point arrived = call.exchange->arrived;
+  const auto generation = std::make_shared<Generation>(lease, std::move(responder), count, arrived);
+  std::vector<RequestHandle> handles;
+  handles.reserve(count);
+  try {
+    for (auto& [request, tokens] : requests) {
+      const std::optional<uint64_t> seed = request.sampling.seed;
+      for (int sample = 0; sample < samples; ++sample) {
+        if (seed && sample > 0) request.sampling.seed = keyed_random(~*seed, sample);
+        const auto on_event = [generation, sequence = static_cast<int>(handles.size())](Event event) {
+          generation->take(sequence, std::move(event));
+        };
+        handles.push_back(engine::Core::of(lease->engine).submit(request, tokens, on_event, arrived));
+      }
+    }
+  } catch (...) {
+    for (const RequestHandle& handle : handles) handle.cancel();
+    throw;
+  }
+  call.exchange->on_abandoned([handles] {
+    for (const RequestHandle& handle : handles) handle.cancel();
+  });
+  generation->start(std::move(handles));
+}
+
+}  // namespace scoria::server
