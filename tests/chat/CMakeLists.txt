@@ -1,2 +1,2 @@
-scoria_test(chat SOURCES chat_template_test.cpp LIBRARIES scoria_chat)
+scoria_test(chat SOURCES chat_template_test.cpp conversation_test.cpp LIBRARIES scoria_chat)
 scoria_test_program(render_chat SOURCES render_chat.cpp LIBRARIES scoria_chat)

@@ -189,11 +189,11 @@ class Listener::Connection : public std::enable_shared_from_this<Connection> {
     }
     is_head_ = request.method == "HEAD";
     knows_chunks_ = message.version() >= 11;
-    will_close_ |= !knows_chunks_ || !parser_->keep_alive();
   }
 
   void screen() {
     copy_head();
+    will_close_ |= !knows_chunks_ || !parser_->keep_alive();
     server_.handler->screen(*exchange_);
     if (exchange_->has_begun()) {
       will_close_ |= !parser_->is_done();
