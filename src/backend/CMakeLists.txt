@@ -4,8 +4,9 @@ scoria_library(backend
 
 add_subdirectory(cpu)
 add_subdirectory(reference)
+add_subdirectory(vulkan)
 
 scoria_library(devices
   SOURCES devices.cpp
   PUBLIC scoria_backend
-  PRIVATE scoria_cpu scoria_reference)
+  PRIVATE scoria_cpu scoria_reference scoria_vulkan)

@@ -81,8 +81,8 @@ class Backend {
   // Whether a row has the same bits in either role.
   virtual bool roles_agree() const = 0;
 
-  // Both take the graph as its model built it. `estimate` reads no weights. `compile` throws `unsupported`
-  // for an operation that the back end lacks, and `out_of_memory`.
+  // Both take the graph as its model built it. `estimate` reads no weights. They throw `unsupported`
+  // for an operation that the back end lacks, and `compile` throws `out_of_memory`.
   virtual MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const = 0;
   virtual std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) = 0;
 

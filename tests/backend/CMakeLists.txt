@@ -15,3 +15,4 @@ target_compile_options(scoria_conformance PRIVATE -O0)
 
 scoria_test(reference SOURCES reference_test.cpp LIBRARIES scoria_reference)
 scoria_test(cpu SOURCES cpu_test.cpp LIBRARIES scoria_conformance scoria_cpu)
+scoria_test(vulkan SOURCES vulkan_test.cpp LIBRARIES scoria_conformance scoria_vulkan)

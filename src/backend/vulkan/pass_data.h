@@ -1,0 +1,93 @@
+// A pass is one submission: rows of one family, cut from a step. This is what its kernels read about it.
+// Recordings are fixed, so everything that varies lives here. The shaders declare the same records.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "backend/step.h"
+
+namespace scoria::vulkan {
+
+// Which kernels run a row. Without cooperative matrices, prompts use the decode family too.
+enum class Family : uint8_t { decode, prefill };
+
+inline constexpr int kSplitKeys = 128;
+
+struct alignas(16) RowRecord {
+  uint64_t page;
+  int32_t token;  // below zero: the token last sampled for slot -1 - token
+  uint32_t position;
+  uint32_t first_split;
+};
+
+struct alignas(16) OutputRecord {
+  uint64_t token;
+  uint64_t kept_logits;
+  uint64_t noise_key;
+  uint32_t row;
+  int32_t uncounted_slot;
+  int32_t feeds_slot;
+  float temperature;
+  uint32_t top_k;
+  float top_p;
+  float min_p;
+  float repetition_penalty;
+  float presence_penalty;
+  float frequency_penalty;
+  uint32_t first_edit;
+  uint32_t edit_count;
+};
+
+// kSplitKeys keys of one decode row.
+struct alignas(16) SplitRecord {
+  std::array<uint64_t, kSplitKeys / kPageTokens> pages;
+  uint32_t row;
+  uint32_t position;
+  uint32_t index;
+};
+
+// Consecutive prefill rows of one sequence.
+struct TileRecord {
+  uint32_t first_row;
+  uint32_t rows;
+  uint32_t start;
+  uint32_t first_page;
+};
+
+static_assert(sizeof(RowRecord) == 32 && sizeof(OutputRecord) == 80 && sizeof(SplitRecord) == 48 &&
+              sizeof(TileRecord) == 16 && sizeof(LogitEdit) == 16);
+
+// The data begins with a SectionRange for each section. A section is its number of records, in 16 bytes, and
+// then the records.
+enum Section : uint8_t { kRows, kOutputs, kSplits, kTiles, kPageTable, kEdits, kSectionCount };
+
+inline constexpr std::array<int, kSectionCount> kRecordBytes = {sizeof(RowRecord),   sizeof(OutputRecord),
+                                                                sizeof(SplitRecord), sizeof(TileRecord),
+                                                                sizeof(uint64_t),    sizeof(LogitEdit)};
+inline constexpr int kCountBytes = 16;
+
+struct SectionRange {
+  uint32_t offset;
+  uint32_t used_bytes;
+};
+
+// The most that one pass may hold.
+struct PassLimits {
+  std::array<int, kSectionCount> records{};
+  int decode_rows = 0;
+  int prefill_rows = 0;  // 0 without that family
+  int tile_rows = 0;
+
+  int rows(Family family) const { return family == Family::decode ? decode_rows : prefill_rows; }
+
+  // Of a section's count; of the end for kSectionCount.
+  int64_t offset(int section) const {
+    int64_t at = kSectionCount * sizeof(SectionRange);
+    for (int s = 0; s < section; ++s)
+      at += kCountBytes + (int64_t{records[s]} * kRecordBytes[s] + 15) / 16 * 16;
+    return at;
+  }
+};
+
+}  // namespace scoria::vulkan

@@ -1,0 +1,123 @@
+#include "backend/vulkan/schedules.h"
+
+#include <algorithm>
+#include <bit>
+
+#include "backend/vulkan/packing.h"
+#include "backend/vulkan/pass_data.h"
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace scoria::vulkan {
+namespace {
+
+int block_count(const Matrix& matrix) {
+  return ceil_div<int>(matrix.columns, kBlockColumns);
+}
+
+int largest_divisor(int number, int at_most) {
+  int divisor = std::clamp(at_most, 1, number);
+  while (number % divisor != 0) --divisor;
+  return divisor;
+}
+
+}  // namespace
+
+bool has_integer_codes(const WeightFormat& format) {
+  return format.encoding == Encoding::affine || format.encoding == Encoding::mxfp4;
+}
+
+Operand decode_operand(const Matrix& matrix, const Abilities& abilities) {
+  return abilities.tier >= Tier::integer && has_integer_codes(matrix.format) ? Operand::int8
+                                                                             : Operand::floats;
+}
+
+int64_t operand_row_bytes(Operand operand, int64_t columns) {
+  return ceil_div(columns, kBlockColumns) * (operand == Operand::int8 ? 48 : 144);
+}
+
+DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const Abilities& abilities,
+                                      const Tuning& tuning) {
+  const Matrix& matrix = *op.weight;
+  // A short matrix needs many segments to fill the device; a tall one gains from long runs.
+  const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / tile_count(matrix), tuning.most_segments,
+                                         abilities.most_threads / kTileRows, block_count(matrix)});
+  DecodeProduct product{.segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4),
+                        .tokens = std::min(rows, tuning.decode_tokens)};
+  product.bundle = std::max(product.segments / tuning.most_bundles, 1);
+
+  // With many tokens the operand's loads are the limit, and two tiles share them.
+  const bool crowded = rows > product.tokens;
+  product.pairing = op.gate ? Pairing::gated : crowded ? Pairing::next_tile : Pairing::single;
+  const int tiles = product.pairing == Pairing::single ? 1 : 2;
+  const auto fits = [&](int crews) {
+    return product.tokens * (crews * tiles * kTileRows + product.segments) * 4 <= abilities.shared_bytes &&
+           product.tokens * tiles * 8 <= crews * kTileRows;
+  };
+  const int crews = !crowded && fits(product.segments) ? product.segments : product.segments / product.bundle;
+  while (!fits(crews)) product.tokens /= 2;
+  product.threads = crews * kTileRows;
+  const int block_bytes = tiles * matrix.format.bits * 4;
+  // The largest workgroups leave each thread few registers.
+  const int bytes_in_flight =
+      product.threads > 512 ? std::min(tuning.bytes_in_flight, 128) : tuning.bytes_in_flight;
+  product.batch = largest_divisor(ceil_div(block_count(matrix), product.segments),
+                                  bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1));
+  return product;
+}
+
+PrefillProduct schedule_prefill_product(const graph::Linear& op, int rows, const Abilities& abilities,
+                                        const Tuning& tuning) {
+  PrefillProduct product{.tile_tokens = tuning.tile_tokens,
+                         .tile_weights = tuning.tile_weights,
+                         .depth = block_count(*op.weight) % tuning.tile_depth == 0 ? tuning.tile_depth : 1};
+  // A subgroup keeps at most four fragments' worth of tokens in registers.
+  int subgroup_tokens = std::min(tuning.subgroup_tokens, 4 * abilities.fragment);
+  if (rows <= 2 * tuning.tile_tokens) {  // few rows: small tiles, so that there are enough of them
+    product.tile_tokens = 64;
+    product.tile_weights = 64;
+    subgroup_tokens = 16;
+  }
+  product.threads = product.tile_tokens / subgroup_tokens * product.tile_weights / 64 * abilities.subgroup;
+  const auto shared_bytes = [&] {
+    return (product.tile_tokens + product.tile_weights) * (product.depth * 4 + 1) * 16;
+  };
+
+  if (shared_bytes() > abilities.shared_bytes) product.depth = 1;
+  if (shared_bytes() > abilities.shared_bytes || product.threads < 32 ||
+      product.threads > std::min(abilities.most_threads, 4 * product.tile_tokens)) {
+    fail(ErrorKind::unsupported,
+         "a prefill tile of {} tokens, {} rows and {} threads does not suit this device", product.tile_tokens,
+         product.tile_weights, product.threads);
+  }
+  return product;
+}
+
+DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
+                                          const Tuning& tuning) {
+  const int quads = head_size / 4;
+  const int parts = std::min<int>(std::bit_floor<unsigned>(kDecodeAttentionThreads / quads), kSplitKeys / 4);
+  const int head_bytes = (1 + parts) * quads * 16 + (kDecodeAttentionThreads + kSplitKeys) * 4 + 20;
+  const int heads = largest_divisor(group, std::min(tuning.split_heads, abilities.shared_bytes / head_bytes));
+  return {.heads = heads, .parts = parts};
+}
+
+PrefillAttention schedule_prefill_attention(int head_size, const Abilities& abilities, const Tuning& tuning) {
+  PrefillAttention attention{
+      .subgroups = std::min(tuning.attention_subgroups, abilities.most_threads / abilities.subgroup),
+      .keys = tuning.attention_keys};
+  const auto shared_bytes = [&] {
+    const int scratch = abilities.fragment * ((abilities.fragment / 4 + 1) * 16 + 4);
+    return 2 * attention.keys * (head_size * 2 + 16) + attention.subgroups * scratch + 64;
+  };
+  if (abilities.software && head_size > 32) attention.keys = kPageTokens;  // halves the time to compile
+  while (attention.keys > kPageTokens && shared_bytes() > abilities.shared_bytes) attention.keys /= 2;
+  if (shared_bytes() > abilities.shared_bytes) {
+    fail(ErrorKind::unsupported,
+         "heads of {} need {} bytes of shared memory and the device has {}; set SCORIA_VULKAN=tier=integer",
+         head_size, shared_bytes(), abilities.shared_bytes);
+  }
+  return attention;
+}
+
+}  // namespace scoria::vulkan

@@ -1,0 +1,157 @@
+#version 460
+// The decode family's attention, first kernel. A workgroup takes one split, 128 keys of one row, for HEADS query
+// heads that share a KV head, and leaves a partial result. Splits are anchored to positions, so the batch changes
+// no bit.
+#include "base.glsl"
+#include "heads.glsl"
+#include "splits.glsl"
+
+layout(constant_id = 10) const uint HEADS = 1;
+layout(constant_id = 11) const uint VALUE_PARTS = 1;  // runs of keys whose values are summed apart
+// With one row in the pass, the split that needs the new key writes it, which saves a stage.
+layout(constant_id = 12) const bool APPENDS = false;
+
+const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multiplied apart
+const uint KEY_CHUNKS = HEAD_CHUNKS / KEY_PARTS;
+const uint PART_KEYS = SPLIT / VALUE_PARTS;
+const uint QUADS = HEADS * HEAD_QUADS;
+
+layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Split {
+  Address pages[4];  // those past the row's position repeat its last
+  uint row;
+  uint position;
+  uint index;  // among the row's splits
+};
+
+layout(push_constant) uniform Arguments {
+  Heads heads;
+  Address splits;  // after 16 bytes that begin with their number
+  Address partials;
+};
+
+shared vec4 queries[QUADS];
+shared float scores[KEY_PARTS * HEADS * SPLIT];
+shared vec4 weights[HEADS * SPLIT / 4];
+shared float largest_scores[HEADS];
+shared float weight_totals[HEADS * 4];
+shared vec4 part_sums[VALUE_PARTS * QUADS];
+
+void score_keys(uint thread, uvec4 keys[KEY_CHUNKS]) {
+  const uint part = thread / SPLIT;
+  float sums[HEADS];
+  UNROLLED for (uint h = 0; h < HEADS; ++h) sums[h] = 0;
+  UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) {
+    const vec4 low = unpack_halves(keys[i].xy);
+    const vec4 high = unpack_halves(keys[i].zw);
+    UNROLLED for (uint h = 0; h < HEADS; ++h) {
+      const uint at = h * HEAD_QUADS + (part * KEY_CHUNKS + i) * 2;
+      sums[h] = add_products(queries[at + 1], high, add_products(queries[at], low, sums[h]));
+    }
+  }
+  UNROLLED for (uint h = 0; h < HEADS; ++h) scores[(part * HEADS + h) * SPLIT + thread % SPLIT] = sums[h];
+}
+
+vec4 score_quad(uint head, uint quad, uint visible) {
+  precise vec4 sum = vec4(0);
+  UNROLLED for (uint part = 0; part < KEY_PARTS; ++part) {
+    const uint at = (part * HEADS + head) * SPLIT + quad * 4;
+    sum += vec4(scores[at], scores[at + 1], scores[at + 2], scores[at + 3]);
+  }
+  return mix(vec4(LOWEST), sum, lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(visible)));
+}
+
+void weigh_keys(uint thread, uint visible) {
+  for (uint item = thread; item < HEADS * SPLIT / 4; item += THREADS) {
+    const uint head = item / (SPLIT / 4);
+    const uint quad = item % (SPLIT / 4);
+    float largest = LOWEST;
+    UNROLLED for (uint i = 0; i < SPLIT / 4; i += 8) {
+      largest = max(largest, largest_of(score_quad(head, i + quad % 8, visible)));
+    }
+    largest = octet_max(largest);
+    precise vec4 mine = exp2(score_quad(head, quad, visible) - largest);
+    weights[item] = mine;
+    const float total = octet_sum(add_products(mine, vec4(1), 0));
+    if (quad % 8 == 0) weight_totals[item / 8] = total;
+    if (quad == 0) largest_scores[head] = largest;
+  }
+}
+
+void sum_values(uint part, uint quad, uvec2 values[PART_KEYS]) {
+  precise vec4 sums[HEADS];
+  UNROLLED for (uint h = 0; h < HEADS; ++h) sums[h] = vec4(0);
+  UNROLLED for (uint i = 0; i < PART_KEYS; i += 4) {
+    vec4 four[4];
+    UNROLLED for (uint k = 0; k < 4; ++k) four[k] = unpack_halves(values[i + k]);
+    UNROLLED for (uint h = 0; h < HEADS; ++h) {
+      const vec4 factors = weights[(h * SPLIT + part * PART_KEYS + i) / 4];
+      UNROLLED for (uint k = 0; k < 4; ++k) sums[h] = fma(vec4(factors[k]), four[k], sums[h]);
+    }
+  }
+  UNROLLED for (uint h = 0; h < HEADS; ++h) part_sums[part * QUADS + h * HEAD_QUADS + quad] = sums[h];
+}
+
+void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNKS]) {
+  const Address first = keys_in(page, heads.layer_offset, kv_head) +
+                        (thread / SPLIT * KEY_CHUNKS * PAGE_TOKENS + thread % PAGE_TOKENS) * 16;
+  UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Cached16(first + i * PAGE_TOKENS * 16).value;
+}
+
+void write_partial(uint id, uint item) {
+  const uint head = item / HEAD_QUADS;
+  const Address partial = partial_address(partials, id, gl_WorkGroupID.x * HEADS + head);
+  precise vec4 sums = vec4(0);
+  UNROLLED for (uint part = 0; part < VALUE_PARTS; ++part) sums += part_sums[part * QUADS + item];
+  store_quad(partial, item % HEAD_QUADS, sums);
+  if (item % HEAD_QUADS != 0) return;
+  precise float total = 0;
+  UNROLLED for (uint i = 0; i < 4; ++i) total += weight_totals[head * 4 + i];
+  store_quad(partial, HEAD_QUADS, vec4(largest_scores[head], total, 0, 0));
+}
+
+// Keys travel while the queries are prepared, and values while the keys are scored.
+void attend(uint thread, uint id) {
+  Split split = Split(splits + id * 48);
+  const uint row = split.row;
+  const uint position = split.position;
+  const uint part = min(thread / HEAD_QUADS, VALUE_PARTS - 1);
+  const Address key_page = split.pages[thread % SPLIT / PAGE_TOKENS];
+  const Address value_page = split.pages[part * PART_KEYS / PAGE_TOKENS];
+  const uint kv_head = gl_WorkGroupID.x * HEADS / (QUERY_HEADS / KV_HEADS);
+  const uint visible = position + 1 - split.index * SPLIT;
+  uvec4 keys[KEY_CHUNKS];
+  load_keys(thread, key_page, kv_head, keys);
+  for (uint item = thread; item < QUADS; item += THREADS) {
+    const uint head = gl_WorkGroupID.x * HEADS + item / HEAD_QUADS;
+    precise vec4 query = query_quad(heads, row, position, head, item % HEAD_QUADS) * SCORE_SCALE;
+    queries[item] = query;
+  }
+  if (APPENDS && visible <= SPLIT) {
+    const uint quad = thread - (THREADS - HEAD_QUADS);
+    if (quad < HEAD_QUADS) append_quad(heads, row, position, split.pages[3], kv_head, quad);
+    controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer,
+                   gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
+    if (thread % SPLIT == visible - 1) load_keys(thread, key_page, kv_head, keys);
+  }
+  barrier();
+
+  uvec2 values[PART_KEYS];
+  const Address first_value = keys_in(value_page, heads.layer_offset, kv_head) +
+                              (KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8);
+  UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = Cached8(first_value + i * HEAD_QUADS * 8).value;
+  score_keys(thread, keys);
+  barrier();
+  weigh_keys(thread, visible);
+  barrier();
+  if (visible < SPLIT) {  // a weight of zero would not silence a NaN in the unwritten part of the page
+    UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = part * PART_KEYS + i < visible ? values[i] : uvec2(0);
+  }
+  if (thread < VALUE_PARTS * HEAD_QUADS) sum_values(part, thread % HEAD_QUADS, values);
+  barrier();
+  for (uint item = thread; item < QUADS; item += THREADS) write_partial(id, item);
+}
+
+void main() {
+  const uint count = In4(splits - 16).value;
+  for (uint id = gl_WorkGroupID.y; id < count; id += gl_NumWorkGroups.y) attend(thread_index(), id);
+}

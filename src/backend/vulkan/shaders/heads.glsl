@@ -1,0 +1,88 @@
+// Head norms, rotation and the KV pages' layout. Within a page, each layer and KV head has, in f16,
+//   keys    [HEAD_SIZE / 8][token][8]   so that thread t of 32 reads key t, contiguously with its neighbours
+//   values  [token][HEAD_SIZE]
+
+layout(constant_id = 4) const uint HEAD_SIZE = 32;  // a multiple of 32
+layout(constant_id = 5) const uint QUERY_HEADS = 1;
+layout(constant_id = 6) const uint KV_HEADS = 1;
+layout(constant_id = 7) const uint ROTARY_PAIRS = 0;  // a multiple of 4
+layout(constant_id = 8) const float SCORE_SCALE = 1;  // includes log2(e)
+
+const uint HEAD_QUADS = HEAD_SIZE / 4;
+const uint HEAD_CHUNKS = HEAD_SIZE / 8;
+const uint KEY_BYTES = PAGE_TOKENS * HEAD_SIZE * 2;  // of one head in one page
+
+// What turns a layer's projections into queries, keys and values.
+struct Heads {
+  Address query;
+  Address key;
+  Address value;
+  Address query_norm;  // or 0
+  Address key_norm;    // or 0
+  uint query_stride;
+  uint key_stride;
+  uint value_stride;
+  uint layer_offset;  // bytes into a page
+  float query_epsilon;
+  float key_epsilon;
+  Address turns;  // each pair's turns a position, as a 64-bit fraction
+};
+
+Address keys_in(Address page, uint layer_offset, uint kv_head) { return page + (layer_offset + kv_head * 2 * KEY_BYTES); }
+
+// In [-pi, pi), where sin and cos are accurate. Whole turns drop out of the integer product exactly.
+float angle_at(uint position, uvec2 turns) {
+  uint carry, low;
+  umulExtended(position, turns.x, carry, low);
+  precise float angle = float(int(position * turns.y + carry)) * (6.28318531 / 4294967296.0);
+  return angle;
+}
+
+// One quad of a head, normalized and rotated. An octet calls this together, for the same head.
+vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint position, uint quad) {
+  const uint span = ROTARY_PAIRS / 4;
+  const bool rotates = quad < 2 * span;
+  const uint pair = quad < span || !rotates ? quad : quad - span;
+  const uint partner = !rotates ? quad : quad < span ? quad + span : pair;
+  precise vec4 mine = load_quad(head, quad);
+  precise vec4 other = load_quad(head, partner);
+  if (norm != 0) {
+    float squares = 0;
+    UNROLLED for (uint i = 0; i < HEAD_QUADS; i += 8) {
+      const vec4 part = load_quad(head, i + quad % 8);
+      squares = add_products(part, part, squares);
+    }
+    const float scale = inverse_rms(octet_sum(squares), HEAD_SIZE, epsilon);
+    mine = mine * scale * load_quad(norm, quad);
+    other = other * scale * load_quad(norm, partner);
+  }
+  if (rotates) {
+    const uvec4 first = In16(turns + pair * 32).value;
+    const uvec4 second = In16(turns + (pair * 32 + 16)).value;
+    const vec4 angles = vec4(angle_at(position, first.xy), angle_at(position, first.zw),
+                             angle_at(position, second.xy), angle_at(position, second.zw));
+    mine = fma(quad < span ? -other : other, sin(angles), mine * cos(angles));
+  }
+  return mine;
+}
+
+vec4 query_quad(Heads heads, uint row, uint position, uint head, uint quad) {
+  return head_quad(row_address(heads.query, heads.query_stride, row) + head * HEAD_SIZE * 4, heads.query_norm,
+                   heads.query_epsilon, heads.turns, position, quad);
+}
+
+// The decode kernel reads these in the workgroup that wrote them.
+layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer Cached8 { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Cached16 { uvec4 value; };
+
+// Writes one quad of the row's key and of its value to `page`.
+void append_quad(Heads heads, uint row, uint position, Address page, uint kv_head, uint quad) {
+  const uint column = kv_head * HEAD_SIZE * 4;
+  const vec4 value = load_quad(row_address(heads.value, heads.value_stride, row) + column, quad);
+  const vec4 key = head_quad(row_address(heads.key, heads.key_stride, row) + column, heads.key_norm,
+                             heads.key_epsilon, heads.turns, position, quad);
+  const Address keys = keys_in(page, heads.layer_offset, kv_head);
+  const uint token = position % PAGE_TOKENS;
+  Cached8(keys + ((quad / 2 * PAGE_TOKENS + token) * 16 + quad % 2 * 8)).value = pack_halves(key);
+  Cached8(keys + (KEY_BYTES + (token * HEAD_QUADS + quad) * 8)).value = pack_halves(value);
+}

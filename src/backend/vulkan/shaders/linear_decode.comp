@@ -1,0 +1,184 @@
+#version 460
+// The decode family's product, for TOKENS rows of the step and one or two tiles of the matrix.
+//
+// The sum: columns are cut into SEGMENTS runs of blocks, by the matrix's shape alone. One thread adds up a
+// run for one matrix row, block by block from zero. Each BUNDLE of runs is added in order, and then the
+// bundles. With few tokens each run has its own threads; with many, a thread takes a whole bundle. So THREADS,
+// TOKENS, BATCH and PAIRING change the schedule and not a bit of the result.
+#extension GL_EXT_integer_dot_product : require
+#include "base.glsl"
+#include "result.glsl"
+#include "weights.glsl"
+
+const uint SINGLE = 0, NEXT_TILE = 1, GATED = 2;  // what second tile a thread takes
+
+layout(constant_id = 10) const uint OPERAND = OPERAND_FLOAT;
+layout(constant_id = 11) const uint TOKENS = 1;
+layout(constant_id = 12) const uint BATCH = 1;  // blocks loaded before the first is used; divides RUN
+layout(constant_id = 13) const uint PAIRING = SINGLE;
+layout(constant_id = 14) const bool NORMED = false;
+layout(constant_id = 15) const uint SEGMENTS = 2;
+layout(constant_id = 16) const uint BUNDLE = 1;
+layout(constant_id = 17) const bool LONE_ROW = false;  // then the weights need not wait for the row count
+
+layout(push_constant) uniform Arguments {
+  Result result;
+  Address row_count;
+  Address operand;
+  Address weights;
+  Address gate_weights;
+  Address bias;      // or 0
+  Address residual;  // or 0
+  uint residual_stride;
+  uint first_tile;  // of this piece of the matrix
+  uint tiles;
+  float epsilon;
+};
+
+const uint CREWS = THREADS / 32;
+const uint CREW_RUNS = SEGMENTS / CREWS;  // 1 or BUNDLE
+const uint RUN = (BLOCKS + SEGMENTS - 1) / SEGMENTS;
+const bool RAGGED = RUN * SEGMENTS != BLOCKS;
+const uint TILES = PAIRING == SINGLE ? 1 : 2;
+const uint OUTPUT_TILES = PAIRING == NEXT_TILE ? 2 : 1;
+const uint RECORD = OPERAND == OPERAND_INT8 ? INT8_RECORD : FLOAT_RECORD;
+const uint OPERAND_STRIDE = BLOCKS * RECORD;
+
+shared float run_sums[CREWS * TOKENS * TILES * 32];
+shared float run_squares[SEGMENTS * TOKENS];
+
+float sums[TOKENS * TILES];
+
+void add_integer_block(Block blocks[2], Address records) {
+  uint codes[2][8];
+  vec2 scales[2];
+  UNROLLED for (uint m = 0; m < TILES; ++m) {
+    scales[m] = scale_and_bias(blocks[m], 0);
+    UNROLLED for (uint quad = 0; quad < 8; ++quad) codes[m][quad] = code_quad(blocks[m], quad);
+  }
+  UNROLLED for (uint t = 0; t < TOKENS; ++t) {
+    const Address record = records + t * OPERAND_STRIDE;
+    const uvec4 bytes[2] = {In16(record).value, In16(record + 16).value};
+    const vec2 scale_and_sum = uintBitsToFloat(In8(record + 32).value);
+    UNROLLED for (uint m = 0; m < TILES; ++m) {
+      int exact = 0;
+      UNROLLED for (uint quad = 0; quad < 8; ++quad) {
+        exact += dotPacked4x8EXT(int(codes[m][quad]), int(bytes[quad / 4][quad % 4]));
+      }
+      precise float sum = fma(scales[m].y, scale_and_sum.y, sums[t * TILES + m]);
+      sum = fma(scales[m].x, scale_and_sum.x * float(exact), sum);
+      sums[t * TILES + m] = sum;
+    }
+  }
+}
+
+void add_float_block(Block blocks[2], Address records) {
+  UNROLLED for (uint quad = 0; quad < 8; ++quad) {
+    vec4 values[2];
+    UNROLLED for (uint m = 0; m < TILES; ++m) values[m] = weight_quad(blocks[m], quad);
+    UNROLLED for (uint t = 0; t < TOKENS; ++t) {
+      const vec4 inputs = load_quad(records + t * OPERAND_STRIDE, quad);
+      UNROLLED for (uint m = 0; m < TILES; ++m) {
+        sums[t * TILES + m] = add_products(values[m], inputs, sums[t * TILES + m]);
+      }
+    }
+  }
+}
+
+void add_run(uint tile, uint lane, uint segment, Address records) {
+  const Address first = row_address(weights, TILE_BYTES, tile);
+  const Address second = PAIRING == GATED ? row_address(gate_weights, TILE_BYTES, tile)
+                                          : row_address(weights, TILE_BYTES, min(tile + 1, tiles - 1));
+  UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) sums[i] = 0;
+  [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
+    const uint start = segment * RUN + done;
+    Block blocks[BATCH][2];
+    UNROLLED for (uint i = 0; i < BATCH; ++i) {
+      const uint block = RAGGED ? min(start + i, BLOCKS - 1) : start + i;
+      blocks[i][0] = load_block(first, lane, block);
+      if (TILES == 2) blocks[i][1] = load_block(second, lane, block);
+    }
+    const Address record = records + start * RECORD;
+    UNROLLED for (uint i = 0; i < BATCH; ++i) {
+      if (RAGGED && start + i >= BLOCKS) continue;
+      if (OPERAND == OPERAND_INT8) {
+        add_integer_block(blocks[i], record + i * RECORD);
+      } else {
+        add_float_block(blocks[i], record + i * RECORD);
+      }
+    }
+  }
+}
+
+float squares_of_run(uint segment, Address records) {
+  const Address first = records + (segment * RUN * RECORD + RECORD - 8);
+  precise float sum = 0;
+  UNROLLED for (uint i = 0; i < RUN; ++i) {
+    if (!RAGGED || segment * RUN + i < BLOCKS) sum += uintBitsToFloat(In4(first + i * RECORD).value);
+  }
+  return sum;
+}
+
+vec4 total(uint token, uint m, uint quad, float scale) {
+  precise vec4 sum = vec4(0);
+  UNROLLED for (uint first = 0; first < CREWS; first += BUNDLE / CREW_RUNS) {
+    precise vec4 bundle;
+    UNROLLED for (uint i = 0; i < BUNDLE / CREW_RUNS; ++i) {
+      const uint at = (((first + i) * TOKENS + token) * TILES + m) * 32 + quad * 4;
+      const vec4 run = vec4(run_sums[at], run_sums[at + 1], run_sums[at + 2], run_sums[at + 3]);
+      bundle = i == 0 ? run : bundle + run;
+    }
+    sum += bundle;
+  }
+  sum *= scale;
+  return sum;
+}
+
+void main() {
+  const uint first_row = gl_WorkGroupID.x * TOKENS;
+  const uint rows = LONE_ROW ? 1 : In4(row_count).value;
+  if (first_row >= rows) return;
+  const uint thread = thread_index();
+  const uint lane = thread % 32;
+  const uint crew = thread / 32;
+  const uint tile = gl_WorkGroupID.y * OUTPUT_TILES;
+  const Address records = row_address(operand, OPERAND_STRIDE, first_row);
+
+  // An octet finishes one tile for one token. What it needs then is requested now, ahead of the weights.
+  const uint token = thread / 8 / OUTPUT_TILES;
+  const uint m = thread / 8 % OUTPUT_TILES;
+  const uint quad = (first_tile + tile + m) * 8 + thread % 8;
+  const bool finishes = token < TOKENS && tile + m < tiles;
+  vec4 bias_quad = vec4(0);
+  vec4 residual_quad = vec4(0);
+  vec4 norm_weight = vec4(1);
+  if (finishes) {
+    if (bias != 0) bias_quad = load_quad(bias, quad);
+    if (residual != 0) residual_quad = load_quad(row_address(residual, residual_stride, first_row + token), quad);
+    norm_weight = next_norm_weight(result, quad);
+  }
+
+  [[dont_unroll]] for (uint run = 0; run < CREW_RUNS; ++run) {
+    const uint segment = crew * CREW_RUNS + run;
+    add_run(tile, lane, segment, records);
+    if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares_of_run(segment, records + lane * OPERAND_STRIDE);
+    UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) {
+      const uint at = (crew * TOKENS * TILES + i) * 32 + lane;
+      precise float sum = run == 0 ? sums[i] : run_sums[at] + sums[i];
+      run_sums[at] = sum;
+    }
+  }
+  barrier();
+  if (!finishes || first_row + token >= rows) return;
+
+  float scale = 1;
+  if (NORMED) {
+    precise float squares = 0;
+    UNROLLED for (uint s = 0; s < SEGMENTS; ++s) squares += run_squares[s * TOKENS + token];
+    scale = inverse_rms(squares, COLUMNS, epsilon);
+  }
+  precise vec4 value = total(token, m, thread % 8, scale) + bias_quad;
+  if (PAIRING == GATED) value *= silu(total(token, 1, thread % 8, scale));
+  value += residual_quad;
+  write_result(result, first_row + token, quad, value, norm_weight);
+}

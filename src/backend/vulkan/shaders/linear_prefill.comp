@@ -1,0 +1,183 @@
+#version 460
+// The prefill family's product, on the matrix units. Each step's weights are fetched during the step before
+// and expanded to f16 in shared memory. A second buffer there would halve the barriers, but it costs more in
+// resident workgroups than it gains.
+//
+// Each sum runs over the columns in order in one accumulator, so the tile shape changes no bit.
+// Rows past the pass's end compute rubbish into the arena's padding.
+#include "base.glsl"
+#include "fragments.glsl"
+#include "weights.glsl"
+
+layout(constant_id = 11) const uint TILE_TOKENS = 128;
+layout(constant_id = 12) const uint TILE_WEIGHTS = 128;  // matrix rows; a subgroup takes 64
+layout(constant_id = 13) const uint DEPTH = 1;           // blocks a step; divides BLOCKS
+layout(constant_id = 14) const bool GATED = false;  // a subgroup's second 32 rows are then the gate's
+layout(constant_id = 15) const bool HAS_BIAS = false;
+layout(constant_id = 16) const bool HAS_RESIDUAL = false;
+
+layout(push_constant) uniform Arguments {
+  Address row_count;
+  Address operand;
+  Address row_scales;
+  Address weights;
+  Address gate_weights;
+  Address bias;
+  Address residual;
+  Address result;
+  uint block_stride;  // of the operand
+  uint residual_stride;
+  uint result_stride;
+  uint first_tile;  // of this piece of the matrix
+  uint tiles;
+};
+
+const uint SUBGROUPS_ACROSS = TILE_WEIGHTS / 64;
+const uint SUBGROUP_TOKENS = TILE_TOKENS * SUBGROUPS_ACROSS / (THREADS / SUBGROUP);
+const uint DOWN = SUBGROUP_TOKENS / FRAGMENT;  // fragments of a subgroup
+const uint ACROSS = 64 / FRAGMENT;
+const uint OUTPUTS_ACROSS = GATED ? ACROSS / 2 : ACROSS;
+const uint OUTPUT_TILES = GATED ? TILE_WEIGHTS / 64 : TILE_WEIGHTS / 32;
+
+const uint PITCH = DEPTH * 4 + 1;  // chunks; odd, so that eight rows fall in different banks
+const uint TOKEN_LOADS = TILE_TOKENS * 4 / THREADS;  // for each block
+const uint WEIGHT_ITEMS = TILE_WEIGHTS * DEPTH;
+const uint WEIGHT_LOADS = (WEIGHT_ITEMS + THREADS - 1) / THREADS;
+
+shared uvec4 token_tile[TILE_TOKENS * PITCH];
+shared uvec4 weight_tile[TILE_WEIGHTS * PITCH];
+
+uvec4 fetched_tokens[DEPTH * TOKEN_LOADS];
+Block fetched_weights[WEIGHT_LOADS];
+Sums sums[DOWN * ACROSS];
+
+// Neighbouring groups of four threads take rows that are four apart, whose chunks fall in different banks.
+uint token_row_of(uint item) { return (item / 4 & ~7u) | (item & 4) | (item / 8 & 3); }
+
+bool has_weight_item(uint item) { return WEIGHT_ITEMS % THREADS == 0 || item < WEIGHT_ITEMS; }
+
+void fetch(uint thread, uint block) {
+  const uint first_row = gl_WorkGroupID.x * TILE_TOKENS;
+  UNROLLED for (uint d = 0; d < DEPTH; ++d) {
+    const Address mine =
+        row_address(operand, block_stride, block + d) + ((first_row + token_row_of(thread)) * 64 + thread % 4 * 16);
+    UNROLLED for (uint i = 0; i < TOKEN_LOADS; ++i) {
+      fetched_tokens[d * TOKEN_LOADS + i] = In16(mine + i * THREADS * 16).value;
+    }
+  }
+  UNROLLED for (uint i = 0; i < WEIGHT_LOADS; ++i) {
+    const uint item = i * THREADS + thread;
+    if (!has_weight_item(item)) continue;
+    const uint part = item % TILE_WEIGHTS / 32;
+    const uint tile = min(gl_WorkGroupID.y * OUTPUT_TILES + (GATED ? part / 2 : part), tiles - 1);
+    const Address matrix = GATED && part % 2 == 1 ? gate_weights : weights;
+    fetched_weights[i] = load_block(row_address(matrix, TILE_BYTES, tile), item % 32, block + item / TILE_WEIGHTS);
+  }
+}
+
+// Bytes 0 and 2 of `codes` as weights. A byte in the mantissa of 1024.0 needs no conversion.
+uint expand_pair(uint codes, f16vec2 scale, f16vec2 offset) {
+  const uint bits = (codes & 0x00FF00FFu) ^ 0x64806480u;
+  precise f16vec2 pair = fma(unpackFloat2x16(bits) - f16vec2(1024 + 128), scale, offset);
+  return packFloat2x16(pair);
+}
+
+uvec2 half_quad(Block block, uint quad) {
+  if (ENCODING == PLAIN && FLOAT_TYPE == F16) {
+    return quad % 2 == 0 ? block.words[quad / 2].xy : block.words[quad / 2].zw;
+  }
+  if (!INTEGER_CODES) return pack_halves(weight_quad(block, quad));
+  const f16vec2 pair = f16vec2(scale_and_bias(block, 0));
+  const uint codes = code_quad(block, quad);
+  return uvec2(expand_pair(codes, pair.xx, pair.yy), expand_pair(codes >> 8, pair.xx, pair.yy));
+}
+
+void stash(uint thread) {
+  UNROLLED for (uint d = 0; d < DEPTH; ++d) {
+    UNROLLED for (uint i = 0; i < TOKEN_LOADS; ++i) {
+      const uint row = i * THREADS / 4 + token_row_of(thread);
+      token_tile[row * PITCH + d * 4 + thread % 4] = fetched_tokens[d * TOKEN_LOADS + i];
+    }
+  }
+  UNROLLED for (uint i = 0; i < WEIGHT_LOADS; ++i) {
+    const uint item = i * THREADS + thread;
+    if (!has_weight_item(item)) continue;
+    const uint at = item % TILE_WEIGHTS * PITCH + item / TILE_WEIGHTS * 4;
+    UNROLLED for (uint chunk = 0; chunk < 4; ++chunk) {
+      weight_tile[at + chunk] =
+          uvec4(half_quad(fetched_weights[i], chunk * 2), half_quad(fetched_weights[i], chunk * 2 + 1));
+    }
+  }
+}
+
+void multiply() {
+  const uint tokens = gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS * PITCH;
+  const uint rows = gl_SubgroupID % SUBGROUPS_ACROSS * 64 * PITCH;
+  UNROLLED for (uint chunk = 0; chunk < DEPTH * 4; chunk += FRAGMENT_CHUNKS) {
+    Left left[DOWN];
+    UNROLLED for (uint m = 0; m < DOWN; ++m) {
+      coopMatLoad(left[m], token_tile, tokens + m * FRAGMENT * PITCH + chunk, PITCH, BY_ROW);
+    }
+    UNROLLED for (uint n = 0; n < ACROSS; ++n) {
+      Right right;
+      coopMatLoad(right, weight_tile, rows + n * FRAGMENT * PITCH + chunk, PITCH, BY_COLUMN);
+      UNROLLED for (uint m = 0; m < DOWN; ++m) {
+        sums[m * ACROSS + n] = coopMatMulAdd(left[m], right, sums[m * ACROSS + n]);
+      }
+    }
+  }
+}
+
+// A stride of zero spreads one vector over a fragment.
+void write_fragment(Sums values, Sums gates, uint row, uint column) {
+  Sums scales;
+  Sums biases = Sums(0);
+  Sums residuals = Sums(0);
+  coopMatLoad(scales, InFloats(row_scales).at, row, 0, BY_COLUMN);
+  if (HAS_BIAS) coopMatLoad(biases, InFloats(bias).at, column, 0, BY_ROW);
+  if (HAS_RESIDUAL) {
+    coopMatLoad(residuals, InFloats(row_address(residual, residual_stride, row)).at, column, residual_stride / 4, BY_ROW);
+  }
+  UNROLLED for (uint i = 0; i < values.length(); ++i) {
+    precise float value = values[i] * scales[i];
+    if (HAS_BIAS) value += biases[i];
+    if (GATED) {
+      precise float gate = gates[i] * scales[i];
+      value *= silu(gate);
+    }
+    if (HAS_RESIDUAL) value += residuals[i];
+    values[i] = value;
+  }
+  coopMatStore(values, OutFloats(row_address(result, result_stride, row)).at, column, result_stride / 4, BY_ROW);
+}
+
+// The loop's bound is literal and its body has no `continue`. Otherwise NVIDIA's driver does not unroll it, and
+// keeps the sums in memory throughout, which is six times slower.
+void finish() {
+  const uint first_row = gl_WorkGroupID.x * TILE_TOKENS + gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS;
+  const uint first_column =
+      gl_WorkGroupID.y * OUTPUT_TILES * 32 + gl_SubgroupID % SUBGROUPS_ACROSS * OUTPUTS_ACROSS * FRAGMENT;
+  UNROLLED for (uint i = 0; i < 4 * 8; ++i) {
+    const uint m = i / 8;
+    const uint n = i % 8;
+    if (m < DOWN && n < OUTPUTS_ACROSS && first_column + n * FRAGMENT < tiles * 32) {
+      write_fragment(sums[m * ACROSS + n], sums[m * ACROSS + n + ACROSS - OUTPUTS_ACROSS], first_row + m * FRAGMENT,
+                     first_tile * 32 + first_column + n * FRAGMENT);
+    }
+  }
+}
+
+void main() {
+  if (gl_WorkGroupID.x * TILE_TOKENS >= In4(row_count).value) return;
+  const uint thread = thread_index();
+  UNROLLED for (uint i = 0; i < DOWN * ACROSS; ++i) sums[i] = Sums(0);
+  fetch(thread, 0);
+  [[dont_unroll]] for (uint block = 0; block < BLOCKS; block += DEPTH) {
+    stash(thread);
+    barrier();
+    fetch(thread, min(block + DEPTH, BLOCKS - DEPTH));
+    multiply();
+    barrier();
+  }
+  finish();
+}

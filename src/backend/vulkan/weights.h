@@ -1,0 +1,45 @@
+// A graph's constants on the device.
+#pragma once
+
+#include <map>
+#include <vector>
+
+#include "backend/vulkan/commands.h"
+#include "base/thread_pool.h"
+#include "graph/graph.h"
+
+namespace scoria::vulkan {
+
+// Consecutive tiles of a matrix. A matrix beyond the limits of one allocation or one dispatch has several.
+struct Piece {
+  uint32_t first_tile;
+  uint32_t tiles;
+  Region region;
+};
+
+class Weights {
+ public:
+  // Allocates only, so that addresses are known before any weight is read.
+  Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory);
+
+  // Reads, repacks and uploads, with the threads filling one staging buffer while the other is copied.
+  void upload(Device& device, ThreadPool& pool) const;
+
+  const std::vector<Piece>& pieces(const MatrixPtr& matrix) const { return pieces_.at(matrix.get()); }
+  // Zero-padded to whole blocks; 0 for null.
+  Address address(const VectorPtr& vector) const;
+  // Turns a position for each pair, as 64-bit fractions.
+  Address address(const graph::Rotation& rotation) const;
+
+  static int64_t bytes(const graph::Graph& graph);
+
+ private:
+  std::vector<MatrixPtr> matrices_;
+  std::map<const Matrix*, std::vector<Piece>> pieces_;
+  // The small constants, as one image that is copied to `small_region_`.
+  std::vector<std::byte> small_image_;
+  std::map<const void*, int64_t> small_offsets_;
+  Region small_region_;
+};
+
+}  // namespace scoria::vulkan

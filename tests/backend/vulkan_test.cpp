@@ -1,0 +1,140 @@
+// Runs on the best Vulkan device there is, which without a GPU is lavapipe, under the validation layer.
+// SCORIA_VULKAN=validate=0 does without the layer.
+
+#include "backend/conformance/conformance.h"
+#include "backend/conformance/seeded_weights.h"
+#include "backend/vulkan/instance.h"
+#include "backend/vulkan/vulkan_backend.h"
+#include "base/file.h"
+#include "base/system.h"
+#include "graph/builder.h"
+#include "support/errors.h"
+#include "support/temporary_folder.h"
+
+namespace scoria::testing {
+namespace {
+
+using vulkan::Settings;
+using vulkan::Tier;
+
+Settings test_settings() {
+  Settings settings = vulkan::settings_from_environment();
+  // The layer allocates as it checks, which that one test would count.
+  const std::string_view test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
+  if (!environment_variable("SCORIA_VULKAN"))
+    settings.validate = !test.starts_with("SteadyDecodingAllocatesNothing");
+  return settings;
+}
+
+// Null if there is no device, or none of that tier.
+std::unique_ptr<Backend> open_tier(Tier tier, Settings settings = test_settings(),
+                                   const BackendOptions& options = {.threads = 2, .poison_memory = true}) {
+  if (vulkan::list_devices().empty()) return nullptr;
+  settings.highest_tier = tier;
+  auto backend = vulkan::open_backend(std::nullopt, options, settings);
+  return backend->description().kernels.starts_with(name_of(tier)) ? std::move(backend) : nullptr;
+}
+
+std::vector<Variant> variants() {
+  std::vector<Variant> all;
+  for (const Tier tier : {Tier::portable, Tier::integer, Tier::matrix}) {
+    all.push_back({.name = std::string(name_of(tier)), .open = [tier](const BackendOptions& options) {
+                     return open_tier(tier, test_settings(), options);
+                   }});
+  }
+  return all;
+}
+
+class SilentValidation final : public ::testing::Environment {
+  void TearDown() override { EXPECT_EQ(vulkan::validation_message_count(), 0); }
+};
+
+const auto* const kSilentValidation = ::testing::AddGlobalTestEnvironment(new SilentValidation);
+
+class ScopedVariable {
+ public:
+  ScopedVariable(const char* name, const std::string& value)
+      : name_(name), before_(environment_variable(name)) {
+    setenv(name, value.c_str(), 1);
+  }
+  ~ScopedVariable() { setenv(name_, before_.value_or("").c_str(), 1); }
+
+ private:
+  const char* name_;
+  std::optional<std::string> before_;
+};
+
+class VulkanLimits : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    usual = open_tier(Tier::matrix);
+    if (!usual) GTEST_SKIP() << "no Vulkan device with cooperative matrices";
+  }
+
+  const graph::Graph graph = small_decoder(kBf16, SeededWeights().table(2000, kDecoderWidth));
+  const Script script{
+      .sequences = make_sequences({150, 40, 70}, kDecoderVocabulary),
+      .steps = side_by_side({prompt_then_generate(0, 147, 150, 147), prompt_then_generate(1, 33, 40, 20, 4),
+                             prompt_then_generate(2, 68, 70, 30)})};
+  std::unique_ptr<Backend> usual;
+};
+
+TEST_F(VulkanLimits, SmallAllocationsSplitWeightsScratchAndPagesWithoutChangingABit) {
+  Settings settings = test_settings();
+  settings.max_allocation_bytes = 120'000;
+  EXPECT_TRUE(
+      is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
+}
+
+TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
+  Settings settings = test_settings();
+  settings.submission_seconds = 1e-5;
+  EXPECT_TRUE(
+      is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
+}
+
+TEST_F(VulkanLimits, WhatCannotBeSplitIsRefused) {
+  Settings settings = test_settings();
+  settings.max_allocation_bytes = 1000;
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "allocates at most 1000",
+                         [&] { play(*open_tier(Tier::matrix, settings), graph, script); }));
+}
+
+TEST_F(VulkanLimits, AnUnsupportedShapeIsRefusedBeforeLoading) {
+  graph::Builder builder;
+  const graph::Value x = builder.embed(SeededWeights().table(10, 80));
+  const graph::Value logits = builder.select_outputs(builder.attention(x, x, x, 80, 1));
+  const graph::Graph wide = std::move(builder).finish(logits);
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "head size is 80", [&] { usual->estimate(wide, {}); }));
+}
+
+TEST_F(VulkanLimits, ADamagedPipelineCacheIsReplaced) {
+  const TemporaryFolder folder;
+  const ScopedVariable cache("XDG_CACHE_HOME", folder.path());
+  const Transcript expected = play(*usual, graph, script);
+  const auto path = std::filesystem::directory_iterator(folder.path() / "scoria" / "vulkan")->path();
+  std::string damaged = read_file(path, 1 << 26);
+  ASSERT_TRUE(damaged.starts_with("scoria pipelines 1\n"));
+  damaged.back() ^= 1;
+  write_file_atomically(path, damaged);
+  EXPECT_TRUE(is_identical(play(*usual, graph, script), expected));
+  EXPECT_NE(read_file(path, 1 << 26), damaged);
+}
+
+TEST(VulkanSettings, BadValuesAreNamed) {
+  for (const char* bad : {"tier=fast", "tile_tokens=100", "tile_tokens=64x", "tile_tokens", "speed=1"}) {
+    const ScopedVariable variable("SCORIA_VULKAN", bad);
+    EXPECT_TRUE(
+        fails_with(ErrorKind::invalid_argument, "SCORIA_VULKAN sets", vulkan::settings_from_environment))
+        << bad;
+  }
+  const ScopedVariable variable("SCORIA_VULKAN", "tier=integer,tile_tokens=64");
+  EXPECT_EQ(vulkan::settings_from_environment().highest_tier, Tier::integer);
+  EXPECT_EQ(vulkan::settings_from_environment().tuning.tile_tokens, 64);
+}
+
+}  // namespace
+
+SCORIA_INSTANTIATE_CONFORMANCE(Vulkan, variants());
+
+}  // namespace scoria::testing
