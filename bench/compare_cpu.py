@@ -10,38 +10,15 @@ import ctypes
 import json
 import os
 import random
-import subprocess
 import tempfile
 import time
 from pathlib import Path
 from statistics import mean
-from typing import Any, NamedTuple
+from typing import Any
 
 import llama_cpp
-from synthetic_gguf import TensorType, write_gguf
-
-ROOT = Path(__file__).resolve().parent.parent
-
-# Scoria's flags, and llama.cpp's format of the same size.
-FORMATS = {
-    "bf16": ([], TensorType.bf16),
-    "8-bit": (["--q-bits=8", "--q-group-size=64"], TensorType.q8_0),
-    "4-bit": (["--q-bits=4", "--q-group-size=64"], TensorType.q4_0),
-}
-
-
-class Speeds(NamedTuple):
-    """Tokens a second."""
-
-    prefill: float
-    decode: float
-
-
-def time_scoria(config: Path, flags: list[str], options: argparse.Namespace) -> Any:
-    command = [options.scoria, "benchmark", "--json", "--device=cpu", "--random-weights", *flags]
-    command += ["--model", config, "--threads", options.threads, "--num-trials", options.trials]
-    command += ["--prompt-tokens", options.prompt_tokens, "--generation-tokens", options.generation_tokens]
-    return json.loads(subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout)
+from comparison import FORMATS, ROOT, Speeds, print_ratio, print_row, time_scoria
+from synthetic_gguf import write_gguf
 
 
 def time_peer_trial(context: Any, sampler: Any, prompt: list[int], generation_tokens: int) -> Speeds:
@@ -86,23 +63,23 @@ def time_peer(gguf: Path, vocabulary: int, flash_attention: bool, options: argpa
 
 
 def compare(name: str, config: dict[str, Any], folder: Path, options: argparse.Namespace) -> None:
-    def report(engine: str, speeds: Speeds, note: str = "") -> None:
-        print(f"{name:<7}{engine:<32}{speeds.prefill:>9.2f}{speeds.decode:>9.2f}  {note}", flush=True)
-
     flags, tensor_type = FORMATS[name]
     (folder / "config.json").write_text(json.dumps(config))
-    result = time_scoria(folder / "config.json", flags, options)
-    ours = Speeds(result["prompt_tps"], result["generation_tps"])
-    report("Scoria", ours, f"{result['peak_memory_gb']:.2f} GB, {result['bandwidth_share']:.0%} of bandwidth")
+    settings = ["--device=cpu", f"--threads={options.threads}", f"--num-trials={options.trials}"]
+    settings += [
+        f"--prompt-tokens={options.prompt_tokens}",
+        f"--generation-tokens={options.generation_tokens}",
+    ]
+    ours = time_scoria(name, options.scoria, folder / "config.json", flags + settings)
 
     write_gguf(config, tensor_type, folder / "model.gguf")
     os.sync()  # or writing it back would compete with the peer
     peers = []
     for flash_attention in (True, False):
         peers.append(time_peer(folder / "model.gguf", config["vocab_size"], flash_attention, options))
-        report(f"llama.cpp, flash attention {'on' if flash_attention else 'off'}", peers[-1])
+        print_row(name, f"llama.cpp, flash attention {'on' if flash_attention else 'off'}", peers[-1])
     best = Speeds(max(peer.prefill for peer in peers), max(peer.decode for peer in peers))
-    report("ratio", Speeds(ours.prefill / best.prefill, ours.decode / best.decode))
+    print_ratio(name, ours, best)
 
 
 @llama_cpp.llama_log_callback  # type: ignore[untyped-decorator]
@@ -129,7 +106,7 @@ def main() -> None:
     llama_cpp.llama_log_set(ignore_log, None)
     llama_cpp.llama_backend_init()
     print(f"llama-cpp-python {llama_cpp.__version__}: {llama_cpp.llama_print_system_info().decode()}")
-    print(f"{'tokens a second':<39}{'prefill':>9}{'decode':>9}", flush=True)
+    print("tokens a second: prefill, decode", flush=True)
     with tempfile.TemporaryDirectory() as folder:
         for name in options.formats:
             compare(name, config, Path(folder), options)
