@@ -147,6 +147,8 @@ TEST_F(Completions, RefuseWhatIsWrongOrCannotBeHonouredByName) {
         R"({"prompt": ["a", "b", "c"], "n": 128})"}) {
     EXPECT_TRUE(json(kText, body, 400)["error"]["message"]);
   }
+  const std::string long_stop = R"({"prompt": "a", "stop": [")" + std::string(4097, 's') + "\"]}";
+  EXPECT_EQ(json(kText, long_stop, 400)["error"]["param"].string(), "stop[0]");
   EXPECT_TRUE(contains(post(kText, std::string(100'000, '[')).body, "nests deeper"));
 }
 

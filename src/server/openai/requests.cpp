@@ -13,6 +13,10 @@ constexpr int kMaxSamples = 128;
 constexpr int kMaxPrompts = 2048;
 constexpr int kMaxMessages = 100'000;
 constexpr int kMaxTopLogprobs = 128;
+// The engine checks these too, but only after they have been copied for each prompt.
+constexpr size_t kMaxStopStrings = 256;
+constexpr size_t kMaxStopBytes = 4096;
+constexpr size_t kMaxSaltBytes = 1024;
 constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
 
 constexpr std::string_view kNoTools = "this server does not call tools";
@@ -74,12 +78,20 @@ SamplingOptions read_sampling(const Field& body) {
       .seed = seed};
 }
 
+std::string short_string(const Field& field, size_t max_bytes) {
+  std::string text = field.string().value_or("");
+  if (text.size() > max_bytes) field.reject(formatted("at most {} bytes", max_bytes));
+  return text;
+}
+
 std::vector<std::string> read_stop(const Field& field) {
-  if (field && !field.is_string() && !field.is_array()) field.reject("a string or an array of strings");
+  if (field && !field.is_string() && (!field.is_array() || field.size() > kMaxStopStrings)) {
+    field.reject(formatted("a string or an array of at most {} strings", kMaxStopStrings));
+  }
   std::vector<std::string> stop;
   for (size_t i = 0; i < (field.is_string() ? 1 : field.size()); ++i) {
-    const Field item = field.is_string() ? field : field.at(i);
-    if (item && !item.required_string().empty()) stop.push_back(item.required_string());
+    std::string text = short_string(field.is_string() ? field : field.at(i), kMaxStopBytes);
+    if (!text.empty()) stop.push_back(std::move(text));
   }
   return stop;
 }
@@ -94,7 +106,7 @@ CompletionRequest read_shared_fields(const Field& body) {
                        .sampling = read_sampling(body),
                        .stop = read_stop(body["stop"]),
                        .ignore_end_tokens = body["ignore_eos"].boolean().value_or(false),
-                       .cache_scope = body["cache_salt"].string().value_or("")},
+                       .cache_scope = short_string(body["cache_salt"], kMaxSaltBytes)},
           .samples = static_cast<int>(body["n"].integer(1, kMaxSamples).value_or(1)),
           .stream = body["stream"].boolean().value_or(false),
           .stream_usage = body["stream_options"]["include_usage"].boolean().value_or(false)};
