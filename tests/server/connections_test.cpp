@@ -80,7 +80,7 @@ TEST_F(Connections, CancelTheWorkOfAClientThatHangsUp) {
   {
     const RawClient whole(server->port(), raw_post(kText, kEndless));
     const RawClient streamed(server->port(), raw_post(kText, kEndlessStream));
-    ASSERT_TRUE(eventually([&] { return metric("requests_running") + metric("requests_queued") == 2; }));
+    ASSERT_TRUE(comes_to_hold(2));
     RawClient queued(server->port(), raw_post(kText, R"({"prompt": [1], "n": 3, "stream": true})"));
     queued.read_until("200 OK");
     steps_allowed = 5;

@@ -144,4 +144,12 @@ bool ServerTest::becomes(const std::string& name, double value) const {
   return eventually([&] { return metric(name) == value; });
 }
 
+bool ServerTest::comes_to_hold(int sequences) const {
+  return eventually([&] {
+    const double running =
+        metric("requests_running");  // first, or one that starts meanwhile would count twice
+    return running + metric("requests_queued") == sequences;
+  });
+}
+
 }  // namespace scoria::testing

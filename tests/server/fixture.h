@@ -65,6 +65,8 @@ class ServerTest : public ::testing::Test {
   // Of the first sample whose line begins with "scoria_" and `name`.
   double metric(const std::string& name) const;
   bool becomes(const std::string& name, double value) const;
+  // That many sequences, running or queued.
+  bool comes_to_hold(int sequences) const;
 
   TinyModel model;
   HashDevice device;

@@ -161,11 +161,13 @@ TEST_F(Operation, ADeviceFailureFailsItsRequestsAndHealth) {
   options.pool.restart_delay = 1h;
   start();
   json(kText, ask("other"));
-  steps_allowed = 3;
+  steps_allowed = 0;
   RawClient streamed(server->port(), raw_post(kText, ask("tiny", R"(, "stream": true, "n": 2)")));
+  streamed.read_until("200 OK");
+  steps_allowed = 3;
   streamed.read_until("text_completion");
   RawClient whole(server->port(), raw_post(kText, ask("tiny")));
-  ASSERT_TRUE(eventually([&] { return metric("requests_running") + metric("requests_queued") == 3; }));
+  ASSERT_TRUE(comes_to_hold(3));
   device_breaks = true;
   steps_allowed = kAllSteps;
   EXPECT_TRUE(contains(streamed.read_until("[DONE]"), R"(data: {"error":{"message":"the device failed)"));
