@@ -81,6 +81,9 @@ class Backend {
   // Whether a row has the same bits in either role.
   virtual bool roles_agree() const = 0;
 
+  // Whether submit() computes the step before it returns, in memory that every other program shares.
+  virtual bool runs_on_host() const { return false; }
+
   // Both take the graph as its model built it. `estimate` reads no weights. They throw `unsupported`
   // for an operation that the back end lacks, and `compile` throws `out_of_memory`.
   virtual MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const = 0;

@@ -16,11 +16,6 @@ constexpr int kSmallestUsefulContext = 1024;
 // Bounds the tables that a back end keeps by page, when a small model meets a large budget.
 constexpr int64_t kMaxPages = 1 << 20;
 
-// There a step is computed inside submit(), and the memory is shared with every other program.
-bool is_host(const DeviceDescription& device) {
-  return device.id == "cpu" || device.id == "reference";
-}
-
 SchedulerOptions scheduling_for(const Backend& backend, const EngineOptions& options, int context) {
   const int batch = options.max_batch;
   const auto most_rows =
@@ -77,8 +72,8 @@ void add_spare_pages(Placement& placement, const EngineOptions& options) {
   int64_t pages = (memory.limit_bytes - memory.weight_bytes - memory.scratch_bytes) / page_bytes;
   if (!options.memory_bytes) {
     // The cache would grow to fill whatever it is given.
-    pages =
-        std::min(is_host(placement.device) ? pages / 2 : pages, int64_t{capacity.pages} * capacity.sequences);
+    pages = std::min(placement.backend->runs_on_host() ? pages / 2 : pages,
+                     int64_t{capacity.pages} * capacity.sequences);
   }
   capacity.pages = static_cast<int>(std::max<int64_t>(std::min(pages, kMaxPages), capacity.pages));
   memory.kv_bytes = capacity.pages * page_bytes;
@@ -109,10 +104,10 @@ Placement place(const Model& model, const EngineOptions& options, std::unique_pt
   if (!try_context(options.max_context.value_or(model.context_length)) && !options.max_context) {
     try_context(shrink_context(model.context_length, try_context));
   }
+  placement.backend = std::move(backend);
   add_spare_pages(placement, options);
   // On the host, a second step would only hold the first one's tokens back.
-  placement.steps_in_flight = is_host(placement.device) ? 1 : Program::kStepsInFlight;
-  placement.backend = std::move(backend);
+  placement.steps_in_flight = placement.backend->runs_on_host() ? 1 : Program::kStepsInFlight;
   return placement;
 }
 

@@ -248,9 +248,9 @@ TEST_F(EngineTest, InspectsWithoutLoading) {
 }
 
 TEST_F(EngineTest, OverlapsStepsOnlyOnADeviceThatComputesInTheBackground) {
-  for (const auto& [id, expected] : {std::pair("hash", "SSWtSWtWt"), {"cpu", "SWtSWtSWt"}}) {
+  for (const auto& [on_host, expected] : {std::pair(false, "SSWtSWtWt"), {true, "SWtSWtSWt"}}) {
     std::string trace;
-    device.id = id;
+    device.runs_on_host = on_host;
     device.on_submit = [&](Step) { trace += 'S'; };
     device.on_wait = [&] { trace += 'W'; };
     std::promise<void> done;

@@ -152,6 +152,7 @@ class HashBackend final : public Backend {
   }
   int preferred_rows() const override { return device_.preferred_rows; }
   bool roles_agree() const override { return device_.roles_agree; }
+  bool runs_on_host() const override { return device_.runs_on_host; }
   MemoryEstimate estimate(const graph::Graph&, const Capacity&) const override { return device_.estimate; }
   double measure_bandwidth() override { return 1e9; }
 

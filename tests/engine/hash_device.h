@@ -16,6 +16,7 @@ struct HashDevice {
   std::string id = "hash";
   int vocabulary = 16;
   bool roles_agree = false;
+  bool runs_on_host = false;
   int preferred_rows = 128;
   MemoryEstimate estimate = {.weight_bytes = 1'000'000, .scratch_bytes = 100'000, .page_bytes = 32'000};
   int64_t memory_bytes = 1'000'000'000;

@@ -33,6 +33,7 @@ class CpuBackend final : public Backend {
   DeviceDescription description() const override { return describe(device_.kernels); }
   int preferred_rows() const override { return device_.pool.size() <= 4 ? 256 : 512; }
   bool roles_agree() const override { return true; }
+  bool runs_on_host() const override { return true; }
 
   MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const override {
     return estimate_program(graph, capacity, device_);

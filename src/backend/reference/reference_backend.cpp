@@ -178,6 +178,7 @@ class ReferenceBackend final : public Backend {
 
   int preferred_rows() const override { return 128; }
   bool roles_agree() const override { return true; }
+  bool runs_on_host() const override { return true; }
 
   MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const override {
     MemoryEstimate bytes{.page_bytes = kv_values_per_token(graph) * kPageTokens * int64_t{sizeof(float)}};
