@@ -1,3 +1,4 @@
+#include <malloc.h>
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -23,6 +24,7 @@ using Clock = std::chrono::steady_clock;
 constexpr int kMaxPort = 65535;
 constexpr int kMaxConnections = 1 << 20;
 constexpr int64_t kMaxKeyFileBytes = 1 << 20;
+constexpr int kLargeBlockBytes = 256 << 10;
 constexpr double kMaxSeconds = 1e6;
 constexpr std::chrono::milliseconds kPollInterval(50);
 
@@ -84,6 +86,13 @@ void allow_many_descriptors() {
   ::setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+// Left alone, glibc raises this threshold to the largest block ever freed. Each thread's heap then keeps the
+// memory of large bodies and of slow clients' backlogs for good.
+void return_large_blocks_when_freed() {
+  ::mallopt(M_MMAP_THRESHOLD, kLargeBlockBytes);
+  ::mallopt(M_TRIM_THRESHOLD, kLargeBlockBytes);
+}
+
 void announce(const server::Server& server, const server::ServerOptions& settings) {
   for (const server::ModelStatus& status : server.models().status()) {
     const server::PlannedModel& plan = status.model->plan;
@@ -103,6 +112,7 @@ void run(const Options& options) {
   allow_many_descriptors();
   server::Server server(settings);
   server.wait_until_ready();
+  return_large_blocks_when_freed();
   // The third signal ends the process even if a device hangs.
   const auto count_signal = [](int number) {
     if (++stop_signals >= 2) std::signal(number, SIG_DFL);

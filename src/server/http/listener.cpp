@@ -26,6 +26,7 @@ using Clock = std::chrono::steady_clock;
 using namespace std::chrono_literals;
 
 constexpr size_t kReadBytes = 16 << 10;
+constexpr size_t kFramingBytes = 7;  // that end a chunk and a stream
 // Each byte of a body buys this much time, so a trickle below 10 kB/s runs out of it.
 constexpr auto kTimePerBodyByte = 100us;
 // Closing a socket with unread input resets it, and the client could lose the response.
@@ -230,7 +231,9 @@ class Listener::Connection : public std::enable_shared_from_this<Connection> {
       server_.count([&](ListenerStatistics& totals) { ++totals.responses[output.head->status]; });
     }
     if (is_chunked && !output.bytes.empty()) {
-      text += formatted("{:x}\r\n{}\r\n", output.bytes.size(), output.bytes);
+      text += formatted("{:x}\r\n", output.bytes.size());
+      text.reserve(text.size() + output.bytes.size() + kFramingBytes);
+      text.append(output.bytes).append("\r\n");
     } else if (!is_head_) {
       text += output.bytes;
     }
