@@ -51,8 +51,8 @@ int64_t parse_bytes(std::string_view flag, std::string_view text) {
       {"", 1},      {"B", 1},        {"kB", 1e3},     {"MB", 1e6},     {"GB", 1e9},
       {"TB", 1e12}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
   double number = 0;
-  const char* const end = text.data() + text.size();
-  const std::string unit(std::from_chars(text.data(), end, number).ptr, end);
+  const char* const rest = std::from_chars(text.data(), text.data() + text.size(), number).ptr;
+  const std::string unit(text.substr(rest - text.data()));
   for (const auto& [name, size] : kUnits) {
     const double bytes = number * size;
     if (::strcasecmp(unit.c_str(), name) == 0 && bytes >= 1 && bytes < 0x1p62)
