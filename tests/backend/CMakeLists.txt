@@ -16,3 +16,10 @@ target_compile_options(scoria_conformance PRIVATE -O0)
 scoria_test(reference SOURCES reference_test.cpp LIBRARIES scoria_reference)
 scoria_test(cpu SOURCES cpu_test.cpp LIBRARIES scoria_conformance scoria_cpu)
 scoria_test(vulkan SOURCES vulkan_test.cpp LIBRARIES scoria_conformance scoria_vulkan)
+# lavapipe compiles a kernel in about a second, so the quick tests only sample the lower tiers.
+set(quick "VulkanLimits.*" "VulkanSettings.*" "*/matrix" "*.EveryFormat*/portable"
+  "*.DecoderMatches*" "*.RolesWhereTheyAgree/*")
+list(JOIN quick ":" quick)
+set_tests_properties(vulkan PROPERTIES ENVIRONMENT "GTEST_FILTER=${quick}")
+add_test(NAME vulkan_lower_tiers COMMAND vulkan_test --gtest_brief=1 --gtest_filter=*/portable:*/integer
+  CONFIGURATIONS Slow)

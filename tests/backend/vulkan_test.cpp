@@ -93,6 +93,18 @@ TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
       is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
 }
 
+// A device for which even the smallest pass is over time must not end up with a pass for each row.
+TEST_F(VulkanLimits, ASlowDeviceStillGetsWholeTiles) {
+  Settings settings = test_settings();
+  settings.submission_seconds = 1e-9;
+  const Script prompt{.sequences = script.sequences, .steps = {{{0, Role::prompt, 0, 147, 1}}}};
+  const auto backend = open_tier(Tier::matrix, settings);
+  const auto program = backend->compile(graph, capacity_for(prompt));
+  program->start_profile();
+  play(*program, prompt);
+  EXPECT_EQ(program->finish_profile().at(0).calls, 3);  // 64 + 64 + 19 rows
+}
+
 TEST_F(VulkanLimits, WhatCannotBeSplitIsRefused) {
   Settings settings = test_settings();
   settings.max_allocation_bytes = 1000;

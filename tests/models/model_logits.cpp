@@ -83,11 +83,12 @@ class Worker {
     if (program_ && key == program_key_) return *program_;
     program_.reset();
     const Model model = load_model(job.at("model").get<std::string>(), load_options(job));
-    program_ = backend.compile(model.graph, {.rows = kMaxChunk,
-                                             .sequences = 1,
-                                             .outputs = kMaxChunk,
-                                             .context = context,
-                                             .pages = ceil_div(context, kPageTokens)});
+    program_ =
+        backend.compile(model.graph, {.rows = kMaxChunk,
+                                      .sequences = 16,  // which lets as many generated rows share a pass
+                                      .outputs = kMaxChunk,
+                                      .context = context,
+                                      .pages = ceil_div(context, kPageTokens)});
     program_key_ = key;
     return *program_;
   }

@@ -50,14 +50,12 @@ def prepare(source, bits, tokens, cache):
 
 
 @pytest.mark.parametrize("bits", [None, 8, 4], ids=["bf16", "8-bit", "4-bit"])
+@pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow)])
-def test_real_text_matches_transformers(device, bits, real_model, tokens, cache, scoria_logits):
+def test_real_text_matches_transformers(device, role, bits, real_model, tokens, cache, scoria_logits):
     checkpoint, expected = prepare(real_model, bits, tokens, cache)
-    for role in ROLES:
-        actual = scoria_logits(checkpoint, tokens, device=device, role=role, chunk=CHUNKS[role])
-        divergence = mean_kl(expected, actual)
-        agreement = float((expected.argmax(-1) == actual.argmax(-1)).float().mean())
-        print(
-            f"\n{bits or 16} bits {device} {role}: mean KL {divergence:.1e}, same top token {agreement:.1%}"
-        )
-        assert divergence < (QUANTIZED_BOUND if bits else FLOAT_BOUND), role
+    actual = scoria_logits(checkpoint, tokens, device=device, role=role, chunk=CHUNKS[role])
+    divergence = mean_kl(expected, actual)
+    agreement = float((expected.argmax(-1) == actual.argmax(-1)).float().mean())
+    print(f"\n{bits or 16} bits {device} {role}: mean KL {divergence:.1e}, same top token {agreement:.1%}")
+    assert divergence < (QUANTIZED_BOUND if bits else FLOAT_BOUND)

@@ -10,7 +10,7 @@
 namespace scoria::vulkan {
 namespace {
 
-constexpr int kSmallestPrefillBucket = 64;
+constexpr int kSmallestPrefillBucket = row_granule(Family::prefill);
 constexpr int kMostDecodeRows = 256;
 constexpr int kMostOutputs = 256;
 constexpr int64_t kPartialBytes = int64_t{64} << 20;  // more splits than fit here go to a further pass

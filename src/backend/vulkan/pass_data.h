@@ -12,6 +12,11 @@ namespace scoria::vulkan {
 // Which kernels run a row. Without cooperative matrices, prompts use the decode family too.
 enum class Family : uint8_t { decode, prefill };
 
+// Fewer rows than this take hardly less time, so a pass is never cut finer for the sake of time.
+constexpr int row_granule(Family family) {
+  return family == Family::decode ? 8 : 64;
+}
+
 inline constexpr int kSplitKeys = 128;
 
 struct alignas(16) RowRecord {

@@ -43,7 +43,9 @@ bool PassWriter::try_add(const Segment& segment, int index, const OutputPlace* p
     needed[kEdits] = edits_segment_ == &segment ? 0 : static_cast<int>(segment.sampling.edits.size());
   }
   if (counts_[kRows] > 0) {
-    if (counts_[kRows] == limits_.rows(family_) || work_ + work > work_budget_) return false;
+    const int granule = row_granule(family_);
+    const bool out_of_time = counts_[kRows] % granule == 0 && work_ + granule * work > work_budget_;
+    if (counts_[kRows] == limits_.rows(family_) || out_of_time) return false;
     for (int section = 0; section < kSectionCount; ++section) {
       if (counts_[section] + needed[section] > limits_.records[section]) return false;
     }

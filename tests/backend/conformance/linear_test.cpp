@@ -183,7 +183,7 @@ graph::Graph tied_head(const MatrixPtr& table) {
 TEST_P(Linear, OffsetsPastTwoGibibytes) {
   if (!environment_variable("SCORIA_TEST_LARGE")) GTEST_SKIP() << "set SCORIA_TEST_LARGE; it takes 3 GB";
   constexpr int kPeriod = 251;  // a prime, so that an offset that wraps finds another row
-  constexpr int kColumns = 4096;
+  constexpr int kColumns = 8192;
   for (const WeightFormat& format : {kBf16, kAffine8}) {
     const MatrixPtr period = SeededWeights().matrix(kPeriod, kColumns, format);
     const auto rows = static_cast<int32_t>((int64_t{17} << 27) / format.value_bytes(kColumns));
