@@ -119,16 +119,14 @@ Placement place(const Model& model, const EngineOptions& options) {
   const auto shortfall = [](const Placement& p) { return p.memory.needed_bytes - p.memory.limit_bytes; };
   for (const DeviceDescription& device : available_devices()) {
     if (device.rank < 0) continue;
-    std::unique_ptr<Backend> backend;
     try {
-      backend = open_backend(device.id, backend_options);
+      Placement placement = place(model, options, open_backend(device.id, backend_options));
+      if (placement.memory.fits()) return placement;
+      if (!nearest || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
     } catch (const Error& error) {
+      if (error.kind() == ErrorKind::invalid_argument) throw;  // the options, which no other device mends
       warn(formatted("skipping device {}: {}", device.id, error.what()));
-      continue;
     }
-    Placement placement = place(model, options, std::move(backend));
-    if (placement.memory.fits()) return placement;
-    if (!nearest || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
   }
   if (!nearest) fail(ErrorKind::not_found, "found no device to choose automatically; name one");
   return std::move(*nearest);
