@@ -19,6 +19,7 @@ using vulkan::Tier;
 
 Settings test_settings() {
   Settings settings = vulkan::settings_from_environment();
+  settings.tuning.matrix_rows = 32;  // so that the tests' modest batches reach that kernel
   // The layer allocates as it checks, which that one test would count.
   const std::string_view test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
   if (!environment_variable("SCORIA_VULKAN"))

@@ -4,7 +4,7 @@ find_program(GLSLC glslc REQUIRED)
 # Each shader is compiled for GPUs and for software drivers, into lists of SPIR-V words. shader_cases.inc
 # gathers them as the cases of the switch in shader_code.cpp.
 set(shaders append_kv attention_decode attention_merge attention_prefill elementwise embed fetch_pass
-  linear_decode linear_prefill prefill_operand read_memory sample_chunks sample_token)
+  linear_decode linear_decode_matrix linear_prefill prefill_operand read_memory sample_chunks sample_token)
 foreach(shader IN LISTS shaders)
   string(APPEND cases "case Shader::${shader}: {\n")
   foreach(software 0 1)

@@ -6,6 +6,7 @@ namespace scoria::vulkan {
 
 Abilities limited_by(const Settings& settings, Abilities abilities) {
   abilities.tier = std::min(abilities.tier, settings.highest_tier);
+  if (abilities.tier != Tier::matrix) abilities.byte_depth = 0;
   abilities.max_allocation_bytes = std::min(abilities.max_allocation_bytes, settings.max_allocation_bytes);
   return abilities;
 }
@@ -22,7 +23,7 @@ Device::Device(const Instance& owner, const Adapter& physical, const Settings& c
   if (logs_statistics()) extensions.push_back(VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME);
   if (uses_matrices) extensions.push_back(VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME);
 
-  // Vulkan 1.3 guarantees all of these but the matrices, f16 and 64-bit integers, which `examine` looked for.
+  // Vulkan 1.3 guarantees all of these but the matrices and the number types, which `examine` looked for.
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
       .cooperativeMatrix = VK_TRUE};
@@ -35,6 +36,7 @@ Device::Device(const Instance& owner, const Adapter& physical, const Settings& c
   VkPhysicalDeviceVulkan12Features v12{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES,
                                        .pNext = &v13,
                                        .shaderFloat16 = uses_matrices ? VK_TRUE : VK_FALSE,
+                                       .shaderInt8 = abilities.byte_depth != 0 ? VK_TRUE : VK_FALSE,
                                        .timelineSemaphore = VK_TRUE,
                                        .bufferDeviceAddress = VK_TRUE,
                                        .vulkanMemoryModel = VK_TRUE,

@@ -21,25 +21,32 @@ VKAPI_ATTR VkBool32 VKAPI_CALL on_validation_message(VkDebugUtilsMessageSeverity
   return VK_FALSE;
 }
 
-// The largest square size at which the device multiplies f16 into both f32 and f16 sums, or 0.
-int fragment_size(const Api& api, VkPhysicalDevice device, int subgroup) {
+// Takes the largest square size at which the device multiplies f16 into both f32 and f16 sums.
+void choose_fragments(const Api& api, VkPhysicalDevice device, bool has_bytes, Abilities& abilities) {
   const auto shapes = enumerate<VkCooperativeMatrixPropertiesKHR>(
       [&](auto... out) { api.GetPhysicalDeviceCooperativeMatrixPropertiesKHR(device, out...); },
-      {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR});
-  const auto offers = [&](uint32_t size, VkComponentTypeKHR sums) {
+      {.sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR, .scope = VK_SCOPE_SUBGROUP_KHR});
+  const auto offers = [&](uint32_t size, uint32_t depth, VkComponentTypeKHR operands,
+                          VkComponentTypeKHR sums) {
     return std::ranges::any_of(shapes, [&](const VkCooperativeMatrixPropertiesKHR& shape) {
-      return shape.MSize == size && shape.NSize == size && shape.KSize == size &&
-             shape.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape.BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-             shape.CType == sums && shape.ResultType == sums && shape.scope == VK_SCOPE_SUBGROUP_KHR;
+      return shape.MSize == size && shape.NSize == size && shape.KSize == depth && shape.AType == operands &&
+             shape.BType == operands && shape.CType == sums && shape.ResultType == sums &&
+             shape.scope == VK_SCOPE_SUBGROUP_KHR && shape.saturatingAccumulation == VK_FALSE;
     });
   };
-  for (const int size : {16, 8}) {
-    if (size <= subgroup && offers(size, VK_COMPONENT_TYPE_FLOAT32_KHR) &&
-        offers(size, VK_COMPONENT_TYPE_FLOAT16_KHR)) {
-      return size;
+  for (const int size : {8, 16}) {
+    if (size <= abilities.subgroup &&
+        offers(size, size, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT32_KHR) &&
+        offers(size, size, VK_COMPONENT_TYPE_FLOAT16_KHR, VK_COMPONENT_TYPE_FLOAT16_KHR)) {
+      abilities.fragment = size;
     }
   }
-  return 0;
+  for (const int depth : {8, 16, 32}) {
+    if (has_bytes &&
+        offers(abilities.fragment, depth, VK_COMPONENT_TYPE_SINT8_KHR, VK_COMPONENT_TYPE_SINT32_KHR)) {
+      abilities.byte_depth = depth;
+    }
+  }
 }
 
 // The first family that computes and keeps time.
@@ -99,7 +106,7 @@ Adapter examine(const Api& api, VkPhysicalDevice device) {
   abilities.max_allocation_bytes =
       std::min({v11.maxMemoryAllocationSize, v13.maxBufferSize, uint64_t{1} << 40});
   if (matrices.cooperativeMatrix != 0 && v12.shaderFloat16 != 0) {
-    abilities.fragment = fragment_size(api, device, abilities.subgroup);
+    choose_fragments(api, device, v12.shaderInt8 != 0, abilities);
   }
   abilities.tier = abilities.fragment != 0                                   ? Tier::matrix
                    : v13.integerDotProduct4x8BitPackedSignedAccelerated != 0 ? Tier::integer

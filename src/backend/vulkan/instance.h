@@ -13,8 +13,9 @@ namespace scoria::vulkan {
 // The facts about a device that choose kernels and their shapes.
 struct Abilities {
   Tier tier = Tier::portable;
-  int subgroup = 32;  // threads; pipelines pin this size where it could vary
-  int fragment = 0;   // side of the cooperative matrices
+  int subgroup = 32;   // threads; pipelines pin this size where it could vary
+  int fragment = 0;    // side of the cooperative matrices
+  int byte_depth = 0;  // columns of those that multiply signed bytes; 0 if there are none
   int shared_bytes = 32768;
   int most_threads = 1024;  // in a workgroup
   int64_t max_allocation_bytes = 0;

@@ -22,6 +22,7 @@ enum class Shader : uint8_t {
   embed,
   fetch_pass,
   linear_decode,
+  linear_decode_matrix,
   linear_prefill,
   prefill_operand,
   read_memory,

@@ -198,11 +198,13 @@ class Lowering {
       add_stage("operand", {copy, arguments, quad_groups(graph_[op.input].width), rows_});
     }
     const DecodeProduct shape = schedule_decode_product(op, rows_, context_.abilities, context_.tuning);
-    Kernel kernel(Shader::linear_decode, shape.threads);
+    Kernel kernel(shape.on_matrix_units ? Shader::linear_decode_matrix : Shader::linear_decode,
+                  shape.threads);
     set_matrix(kernel, *op.weight)
-        .set(kOwn,
-             {number(decode_operand(*op.weight, context_.abilities)), shape.tokens, shape.batch,
-              number(shape.pairing), op.input_norm.has_value(), shape.segments, shape.bundle, rows_ == 1});
+        .set(kOwn, {number(decode_operand(*op.weight, context_.abilities)), shape.tokens, shape.batch,
+                    number(shape.pairing), op.input_norm.has_value(), shape.segments, shape.bundle,
+                    rows_ == 1, shape.on_matrix_units ? context_.abilities.fragment : 0,
+                    shape.on_matrix_units ? context_.abilities.byte_depth : 0});
     LinearDecodeArguments shared{.operand = scratch(operand_), .epsilon = epsilon(op.input_norm)};
     shared.result = result_for(op.output, kernel);
     return for_each_piece(op, shared, [&](const LinearDecodeArguments& arguments) {

@@ -55,8 +55,8 @@ void write_cache(const Device& device, VkPipelineCache cache, const std::filesys
   data.resize(bytes);
   try {
     write_file_atomically(path, cache_header(data) + data);
-  } catch (
-      const Error&) {  // NOLINT(bugprone-empty-catch): a full or read-only disk only slows the next start
+  } catch (const Error&) {
+    return;  // a full or read-only disk only slows the next start
   }
 }
 

@@ -175,7 +175,10 @@ class VulkanProgram final : public Program {
       heads_.push_back({.rows = rows, .stages = lower_head(context, rows)});
     }
     std::vector<const Stage*> stages;
-    for (PassSlot& slot : slots_) stages.push_back(&(slot.fetch = lower_fetch(context, slot.data.address)));
+    for (PassSlot& slot : slots_) {
+      slot.fetch = lower_fetch(context, slot.data.address);
+      stages.push_back(&slot.fetch);
+    }
     for (const auto* recordings : all_recordings()) {
       for (const Recording& recording : *recordings) {
         for (const Stage& stage : recording.stages) stages.push_back(&stage);

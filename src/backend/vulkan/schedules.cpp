@@ -15,6 +15,16 @@ int block_count(const Matrix& matrix) {
   return ceil_div<int>(matrix.columns, kBlockColumns);
 }
 
+constexpr int kMatrixDecodeThreads = 256;
+
+// Whether each subgroup of linear_decode_matrix.comp gets a fragment, and its shared memory fits.
+bool suits_matrix_units(int tokens, const Abilities& abilities) {
+  const int subgroups = kMatrixDecodeThreads / abilities.subgroup;
+  return abilities.byte_depth != 0 && subgroups * abilities.fragment >= 64 &&
+         subgroups * abilities.fragment * abilities.fragment <= 64 * tokens &&
+         468 * tokens + 176 * 64 <= abilities.shared_bytes;
+}
+
 int largest_divisor(int number, int at_most) {
   int divisor = std::clamp(at_most, 1, number);
   while (number % divisor != 0) --divisor;
@@ -45,6 +55,16 @@ DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const A
   DecodeProduct product{.segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4),
                         .tokens = std::min(rows, tuning.decode_tokens)};
   product.bundle = std::max(product.segments / tuning.most_bundles, 1);
+
+  const int matrix_tokens = std::min(rows, 64);
+  if (rows >= tuning.matrix_rows && decode_operand(matrix, abilities) == Operand::int8 &&
+      suits_matrix_units(matrix_tokens, abilities)) {
+    product.threads = kMatrixDecodeThreads;
+    product.tokens = matrix_tokens;
+    product.pairing = op.gate ? Pairing::gated : Pairing::next_tile;
+    product.on_matrix_units = true;
+    return product;
+  }
 
   // With many tokens the operand's loads are the limit, and two tiles share them.
   const bool crowded = rows > product.tokens;

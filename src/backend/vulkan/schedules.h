@@ -13,7 +13,7 @@ Operand decode_operand(const Matrix& matrix, const Abilities& abilities);
 int64_t operand_row_bytes(Operand operand, int64_t columns);
 bool has_integer_codes(const WeightFormat& format);
 
-// As in linear_decode.comp.
+// As in decode_product.glsl.
 enum class Pairing : uint8_t { single, next_tile, gated };
 
 struct DecodeProduct {
@@ -23,6 +23,7 @@ struct DecodeProduct {
   int tokens;
   int batch;  // blocks loaded at once
   Pairing pairing;
+  bool on_matrix_units;
 };
 
 DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const Abilities& abilities,

@@ -26,6 +26,7 @@ constexpr Knob kKnobs[] = {
 
     {"wanted_subgroups", &Tuning::wanted_subgroups, 1, 1 << 20},
     {"decode_tokens", &Tuning::decode_tokens, 1, 16},
+    {"matrix_rows", &Tuning::matrix_rows, 32, 512},
     {"bytes_in_flight", &Tuning::bytes_in_flight, 16, 512},
     {"tile_tokens", &Tuning::tile_tokens, 64, 256},
     {"tile_weights", &Tuning::tile_weights, 64, 256},

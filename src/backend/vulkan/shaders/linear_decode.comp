@@ -1,48 +1,17 @@
 #version 460
 // The decode family's product, for TOKENS rows of the step and one or two tiles of the matrix.
-//
-// The sum: columns are cut into SEGMENTS runs of blocks, by the matrix's shape alone. One thread adds up a
-// run for one matrix row, block by block from zero. Each BUNDLE of runs is added in order, and then the
-// bundles. With few tokens each run has its own threads; with many, a thread takes a whole bundle. So THREADS,
-// TOKENS, BATCH and PAIRING change the schedule and not a bit of the result.
+// A thread adds up one run for one matrix row. With few tokens each run has its own threads; with many, a thread
+// takes a whole bundle.
 #extension GL_EXT_integer_dot_product : require
 #include "base.glsl"
 #include "result.glsl"
 #include "weights.glsl"
-
-const uint SINGLE = 0, NEXT_TILE = 1, GATED = 2;  // what second tile a thread takes
-
-layout(constant_id = 10) const uint OPERAND = OPERAND_FLOAT;
-layout(constant_id = 11) const uint TOKENS = 1;
-layout(constant_id = 12) const uint BATCH = 1;  // blocks loaded before the first is used; divides RUN
-layout(constant_id = 13) const uint PAIRING = SINGLE;
-layout(constant_id = 14) const bool NORMED = false;
-layout(constant_id = 15) const uint SEGMENTS = 2;
-layout(constant_id = 16) const uint BUNDLE = 1;
-layout(constant_id = 17) const bool LONE_ROW = false;  // then the weights need not wait for the row count
-
-layout(push_constant) uniform Arguments {
-  Result result;
-  Address row_count;
-  Address operand;
-  Address weights;
-  Address gate_weights;
-  Address bias;      // or 0
-  Address residual;  // or 0
-  uint residual_stride;
-  uint first_tile;  // of this piece of the matrix
-  uint tiles;
-  float epsilon;
-};
+#include "decode_product.glsl"
 
 const uint CREWS = THREADS / 32;
 const uint CREW_RUNS = SEGMENTS / CREWS;  // 1 or BUNDLE
-const uint RUN = (BLOCKS + SEGMENTS - 1) / SEGMENTS;
 const bool RAGGED = RUN * SEGMENTS != BLOCKS;
 const uint TILES = PAIRING == SINGLE ? 1 : 2;
-const uint OUTPUT_TILES = PAIRING == NEXT_TILE ? 2 : 1;
-const uint RECORD = OPERAND == OPERAND_INT8 ? INT8_RECORD : FLOAT_RECORD;
-const uint OPERAND_STRIDE = BLOCKS * RECORD;
 
 shared float run_sums[CREWS * TOKENS * TILES * 32];
 shared float run_squares[SEGMENTS * TOKENS];
