@@ -28,7 +28,8 @@ enum class FinishReason {
 struct Usage {
   int prompt_tokens = 0;     // including the cached ones
   int cached_tokens = 0;     // prompt tokens that were not computed for this request
-  int generated_tokens = 0;  // including an end token
+  int generated_tokens = 0;  // including an end token and the reasoning
+  int reasoning_tokens = 0;  // including its markers
 };
 
 // Seconds since the request was submitted; 0 for what never happened.
@@ -69,6 +70,10 @@ struct Event {
   Outcome outcome;             // of `finished`; `failed` has its usage and timings
   std::optional<Error> error;  // of `failed`
 
+  // Of a reply to a ChatPrompt, on an event of any kind. Reasoning comes before `text`, and calls after it.
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;  // each comes once, whole
+
   bool is_last() const { return kind == EventKind::finished || kind == EventKind::failed; }
 };
 
@@ -77,6 +82,8 @@ struct Reply {
   std::string text;
   std::vector<Token> tokens;
   Outcome outcome;
+  std::string reasoning;
+  std::vector<ToolCall> tool_calls;
 };
 
 }  // namespace scoria

@@ -12,17 +12,56 @@ namespace scoria {
 
 using Token = int32_t;
 
-struct Message {
-  std::string role;     // "system", "user", "assistant", or another that the model's template knows
-  std::string content;  // always plain text, even where it spells one of the model's markers
+struct ToolCall {
+  std::string id;  // unique in a reply; a result names it
+  std::string name;
+  std::string arguments;  // a JSON object
+
+  bool operator==(const ToolCall&) const = default;
 };
 
-// Rendered by the checkpoint's chat template, up to the start of the assistant's turn.
+struct Message {
+  std::string role;     // "system", "developer", "user", "assistant", "tool", or one that the template knows
+  std::string content;  // always plain text, even where it spells one of the model's markers
+
+  std::string reasoning;             // of an assistant; the template decides whether the model sees it again
+  std::vector<ToolCall> tool_calls;  // of an assistant
+  std::string tool_call_id;          // of a tool: the call that this answers
+};
+
+// A function that the model may call.
+struct Tool {
+  std::string name;
+  std::string description;
+  std::string parameters;  // the JSON Schema of its arguments, or empty if it has none
+  bool strict = false;     // decoding is constrained so that the arguments fit the schema
+};
+
+struct ToolChoice {
+  enum class Kind { automatic, none, required, named };
+
+  Kind kind = Kind::automatic;
+  std::string name;  // if named
+  bool allow_several = true;
+};
+
+struct ReasoningOptions {
+  std::optional<bool> enabled;  // unset is the template's default
+  std::string effort;           // "low", "medium" or "high", for models that have levels
+  std::optional<int> budget;    // tokens, after which the reasoning is closed and the answer begins
+};
+
+// Rendered by the checkpoint's chat template, up to the start of the assistant's turn. The reply's reasoning
+// and calls are told apart from its text.
 struct ChatPrompt {
   std::vector<Message> messages;
   std::string template_variables;  // a JSON object such as {"enable_thinking": false}, or empty
   // The last message is the start of the assistant's turn, and the reply is the rest of it.
   bool continue_last_message = false;
+
+  std::vector<Tool> tools;
+  ToolChoice tool_choice;
+  ReasoningOptions reasoning;
 };
 
 // Continued as it is. Markers in it are read as markers; a model that uses BOS gets exactly one.
@@ -69,6 +108,9 @@ struct Request {
 
   // Requests share cached prompts only within one scope.
   std::string cache_scope;
+
+  // A JSON Schema that the reply's text must fit, or empty. Reasoning and tool calls may still come.
+  std::string json_schema;
 };
 
 }  // namespace scoria

@@ -30,7 +30,10 @@ struct BackendOptions {
 struct MemoryEstimate {
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
-  int64_t page_bytes = 0;  // of one page
+  // Of one each.
+  int64_t page_bytes = 0;
+  int64_t window_page_bytes = 0;
+  int64_t state_bytes = 0;
 };
 
 struct KernelTime {
@@ -50,15 +53,15 @@ class Program {
 
   virtual ~Program() = default;
 
-  // Queues a step, of which at most kStepsInFlight may be waiting. Keeps no reference to it. Allocates
-  // nothing, except for pages and kept logits beyond any used so far.
+  // Queues a step, of which at most kStepsInFlight may be waiting. Keeps no reference to it but its mask
+  // sources. Allocates nothing, except for pages, states and kept logits beyond any used so far.
   virtual void submit(Step step) = 0;
 
   // Waits for the oldest step. Its outputs, in the order of its rows, last until the next submit or wait.
   virtual std::span<const Output> wait() = 0;
 
-  // Zeroes pages, after the steps already submitted and before later ones.
-  virtual void wipe_pages(std::span<const int32_t> pages) = 0;
+  // Zeroes them, after the steps already submitted and before later ones.
+  virtual void wipe(const Holdings& holdings) = 0;
 
   // All that the device has allocated; on the CPU, the process's peak resident memory.
   virtual int64_t peak_memory_bytes() const = 0;

@@ -18,7 +18,21 @@ struct LogitEdit {
   int32_t generated = 0;  // times that it was generated, for the presence and frequency penalties
 };
 
-// Applied in this order: edits, temperature, top-k, top-p, min-p. Each filter keeps all ties at its edge.
+// Says which tokens may be sampled. A mask depends on the token before it, so a back end asks as late as it
+// can, with the rest of the step under way: once for each segment that has outputs, on its caller's thread,
+// after the step's own submit() has returned and the step before it has been waited for, and by the end of
+// its own wait().
+class MaskSource {
+ public:
+  virtual ~MaskSource() = default;
+
+  // For the token that follows the row at `position`. Bit t % 32 of word t / 32 allows token t; the words
+  // cover the logits and allow at least one. Empty allows all. They last until the next call.
+  virtual std::span<const uint32_t> mask(int position) = 0;
+};
+
+// Applied in this order: edits, mask, temperature, top-k, top-p, min-p. Each filter keeps all ties at its
+// edge.
 struct Sampling {
   float temperature = 0;  // 0 takes the largest logit, and the lowest id among equals
   int top_k = 0;          // 0 keeps all
@@ -32,6 +46,7 @@ struct Sampling {
   // Sorted by token. If a row's input is kLastSampled, the back end counts that token on top of these, as
   // seen and generated once more.
   std::span<const LogitEdit> edits;
+  MaskSource* masks = nullptr;  // for the segment's last row
 };
 
 // `edit.bias` is finite.

@@ -17,6 +17,8 @@ bool all_below(std::span<const int32_t> numbers, int64_t limit) {
 
 StepChecker::StepChecker(const graph::Graph& graph, const Capacity& capacity)
     : capacity_(capacity),
+      window_(longest_window(graph)),
+      is_recurrent_(!graph.recurrent_states.empty()),
       embedding_rows_(std::numeric_limits<int32_t>::max()),
       vocabulary_(graph[graph.logits].width) {
   for (const graph::Operation& operation : graph.operations) {
@@ -38,6 +40,21 @@ void StepChecker::check(Step step) const {
     invariant(all_below(segment.pages, capacity_.pages), "pages exist");
     invariant(all_below(segment.tokens.subspan(segment.tokens[0] == kLastSampled ? 1 : 0), embedding_rows_),
               "tokens are in the vocabulary");
+    if (window_ > 0) {
+      invariant(segment.window_pages.size() >= ceil_div(segment.start + count, kPageTokens),
+                "window pages cover the rows");
+      invariant(all_below(segment.window_pages.subspan(first_window_page(segment.start, window_)),
+                          capacity_.window_pages),
+                "window pages exist");
+    }
+    if (is_recurrent_) {
+      invariant((segment.state_before == kNoState) == (segment.start == 0), "only position 0 has no state");
+      invariant(segment.state_before >= kNoState && segment.state_before < capacity_.states &&
+                    segment.state_after >= 0 && segment.state_after < capacity_.states,
+                "states exist");
+      invariant(segment.role == Role::generated || segment.start % kPageTokens == 0,
+                "prompt rows start a page");
+    }
     int32_t previous = -1;
     for (const LogitEdit& edit : segment.sampling.edits) {
       invariant(edit.token > previous && edit.token < vocabulary_, "edits name distinct tokens in order");
@@ -48,6 +65,13 @@ void StepChecker::check(Step step) const {
   }
   invariant(!step.empty() && step.size() <= capacity_.sequences, "the step has sequences, within capacity");
   invariant(rows <= capacity_.rows && outputs <= capacity_.outputs, "the step fits the capacity");
+}
+
+void StepChecker::check(const Holdings& holdings) const {
+  invariant(all_below(holdings.pages, capacity_.pages) &&
+                all_below(holdings.window_pages, capacity_.window_pages) &&
+                all_below(holdings.states, capacity_.states),
+            "pages and states exist");
 }
 
 }  // namespace scoria

@@ -9,8 +9,16 @@
 
 namespace scoria {
 
-// Tokens in a KV page. A page holds them for every layer.
+// Tokens in a KV page. A page holds them for every full layer, and a window page for every windowed one.
 inline constexpr int kPageTokens = 32;
+
+inline constexpr int32_t kNoPage = -1;
+inline constexpr int32_t kNoState = -1;
+
+// The first window page that the row at `position` reads.
+constexpr int first_window_page(int position, int window) {
+  return position < window ? 0 : (position - window + 1) / kPageTokens;
+}
 
 // As a segment's first token: the token last sampled for its slot, which the host may not have read yet.
 // After a row that was not finite, it is token 0.
@@ -31,9 +39,20 @@ struct Segment {
   int outputs = 0;           // the last `outputs` rows get logits and a sampled token
   bool keep_logits = false;  // return those logits too, as they were before any edit
   Sampling sampling;
+
+  // Empty unless the graph has windows. Indexed as `pages` is. Entries before first_window_page(start, the
+  // longest window) are not read, and may be kNoPage.
+  std::span<const int32_t> window_pages;
+
+  // If the graph has recurrent layers. A state holds what they all carry. The step starts from
+  // `state_before`, which is kNoState at position 0, and leaves the result in `state_after`. Where the two
+  // differ the first stays as it was: that is how a snapshot is taken, and how it is resumed. Prompt rows
+  // then start on a page boundary, so that a back end may run them in chunks.
+  int32_t state_before = kNoState;
+  int32_t state_after = kNoState;
 };
 
-// Segments have distinct slots, and none reads a page that another writes.
+// Segments have distinct slots, and none reads a page or a state that another writes.
 using Step = std::span<const Segment>;
 
 // The limits that a program is compiled for.
@@ -42,7 +61,17 @@ struct Capacity {
   int sequences = 1;  // slots
   int outputs = 1;    // in one step
   int context = 1;    // tokens of one sequence
-  int pages = 1;      // memory for a page is taken when it is first used
+  // Memory for each of these is taken when it is first used.
+  int pages = 1;
+  int window_pages = 0;
+  int states = 0;
+};
+
+// Parts of a program's memory, by number.
+struct Holdings {
+  std::span<const int32_t> pages;
+  std::span<const int32_t> window_pages;
+  std::span<const int32_t> states;
 };
 
 // The token of a row whose logits held a NaN or an infinity.
@@ -60,9 +89,12 @@ class StepChecker {
 
   // Aborts on a bad step.
   void check(Step step) const;
+  void check(const Holdings& holdings) const;
 
  private:
   Capacity capacity_;
+  int window_;
+  bool is_recurrent_;
   int64_t embedding_rows_;
   int vocabulary_;
 };

@@ -71,7 +71,7 @@ state::PageKey Scheduler::key_of(const Sequence& sequence, int page_index, int32
 // Of the first page that is not published.
 state::PageKey Scheduler::next_key(const Sequence& sequence) const {
   const int index = sequence.published;
-  return key_of(sequence, index, index == 0 ? state::kNoPage : sequence.pages[index - 1]);
+  return key_of(sequence, index, index == 0 ? kNoPage : sequence.pages[index - 1]);
 }
 
 // The full pages that a later prompt could use.
@@ -139,7 +139,7 @@ int Scheduler::pages_to_claim(const Sequence& sequence) {
 // Its claim, less the cached pages that a running sequence holds anyway.
 int Scheduler::pages_to_admit(const Sequence& sequence) const {
   int shared = 0;
-  for (int32_t parent = state::kNoPage; (shared + 1) * kPageTokens <= sequence.next_output; ++shared) {
+  for (int32_t parent = kNoPage; (shared + 1) * kPageTokens <= sequence.next_output; ++shared) {
     const std::optional<int32_t> page = cache_.find(key_of(sequence, shared, parent));
     if (!page || cache_.is_idle(*page)) break;
     parent = *page;
@@ -372,7 +372,7 @@ void Scheduler::check_integrity() const {
                   sequence->pages.size() <= sequence->planned / kPageTokens + 1,
               "pages cover the planned rows, and at most the next one");
     invariant(!sequence->has_ended || sequence->steps_in_flight > 0, "an ended sequence leaves when it can");
-    int32_t parent = state::kNoPage;
+    int32_t parent = kNoPage;
     for (int i = 0; i < sequence->published; parent = sequence->pages[i++]) {
       invariant(cache_.find(key_of(*sequence, i, parent)) == sequence->pages[i],
                 "shared pages hold its tokens");

@@ -1,5 +1,7 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace scoria::graph {
@@ -15,6 +17,15 @@ void expect_multiple(std::string_view what, int64_t found, int64_t divisor) {
   if (divisor <= 0 || found % divisor != 0) {
     fail(ErrorKind::invalid_model, "{} is {}; expected a multiple of {}", what, found, divisor);
   }
+}
+
+void expect_within(std::string_view what, int64_t found, int64_t min, int64_t max) {
+  if (found < min || found > max)
+    fail(ErrorKind::invalid_model, "{} is {}; expected {} to {}", what, found, min, max);
+}
+
+void expect_length(std::string_view what, const VectorPtr& optional, int64_t expected) {
+  if (optional) expect_equal(what, std::ssize(*optional), expected);
 }
 
 }  // namespace
@@ -34,9 +45,15 @@ Value Builder::record(Op op, int64_t width, Rows rows) {
   return output;
 }
 
-Value Builder::embed(MatrixPtr table) {
+int Builder::declare_recurrent_state(int64_t size) {
+  graph_.recurrent_states.push_back({.size = size});
+  return static_cast<int>(graph_.recurrent_states.size()) - 1;
+}
+
+Value Builder::embed(MatrixPtr table, float scale, bool keep_on_host) {
   const int64_t columns = table->columns;
-  return record(Embed{.table = std::move(table)}, columns, Rows::tokens);
+  return record(Embed{.table = std::move(table), .scale = scale, .keep_on_host = keep_on_host}, columns,
+                Rows::tokens);
 }
 
 Value Builder::rms_norm(Value input, Norm norm) {
@@ -57,30 +74,135 @@ Value Builder::rope(Value input, Rotation rotation, int head_size) {
 Value Builder::linear(Value input, MatrixPtr weight, VectorPtr bias) {
   const int64_t rows = weight->rows;
   expect_equal(weight->name + ": the number of columns", weight->columns, width(input));
-  if (bias) expect_equal(weight->name + ": the length of the bias", std::ssize(*bias), rows);
+  expect_length(weight->name + ": the length of the bias", bias, rows);
   return record(Linear{.input = input, .weight = std::move(weight), .bias = std::move(bias)}, rows,
                 graph_[input].rows);
 }
 
-Value Builder::attention(Value query, Value key, Value value, int head_size, float scale) {
+Value Builder::attention(Value query, Value key, Value value, int head_size, float scale, int window,
+                         VectorPtr sinks) {
   expect_multiple("attention: the keys' width", width(key), head_size);
   expect_multiple("attention: the queries' width", width(query), width(key));
   expect_equal("attention: the values' width", width(value), width(key));
+  expect_length("attention: the number of sinks", sinks, width(query) / head_size);
   const auto state = static_cast<int>(graph_.states.size());
-  graph_.states.push_back({.heads = width(key) / head_size, .head_size = head_size});
-  return record(Attention{.query = query, .key = key, .value = value, .state = state, .scale = scale},
+  graph_.states.push_back({.heads = width(key) / head_size, .head_size = head_size, .window = window});
+  return record(Attention{.query = query,
+                          .key = key,
+                          .value = value,
+                          .state = state,
+                          .scale = scale,
+                          .sinks = std::move(sinks)},
                 width(query), Rows::tokens);
 }
 
+Value Builder::shared_attention(Value query, Value source, float scale) {
+  const auto writer = std::ranges::find(graph_.operations, source, output_of);
+  invariant(writer != graph_.operations.end() && std::holds_alternative<Attention>(*writer),
+            "the source is an attention");
+  const int state = std::get<Attention>(*writer).state;
+  expect_multiple("attention: the queries' width", width(query),
+                  graph_.states[state].heads * graph_.states[state].head_size);
+  return record(Attention{.query = query, .state = state, .scale = scale}, width(query), Rows::tokens);
+}
+
+Value Builder::convolution(Value input, VectorPtr weights, bool silu) {
+  expect_multiple("convolution: the number of weights", std::ssize(*weights), width(input));
+  const int64_t taps = std::ssize(*weights) / width(input);
+  expect_within("convolution: the number of taps", taps, 2, kMaxTaps);
+  return record(Convolution{.input = input,
+                            .weights = std::move(weights),
+                            .taps = static_cast<int>(taps),
+                            .silu = silu,
+                            .state = declare_recurrent_state((taps - 1) * width(input))},
+                width(input), Rows::tokens);
+}
+
+Value Builder::gated_delta(Value input, Value decay, Value strength, VectorPtr decay_rates,
+                           VectorPtr decay_biases, const DeltaHeads& heads) {
+  const int64_t values = int64_t{heads.value_heads} * heads.value_size;
+  expect_multiple("gated_delta: the number of value heads", heads.value_heads, heads.key_heads);
+  expect_equal("gated_delta: the input's width", width(input),
+               int64_t{2} * heads.key_heads * heads.key_size + values);
+  for (const int64_t count : {int64_t{width(decay)}, int64_t{width(strength)}, std::ssize(*decay_rates),
+                              std::ssize(*decay_biases)}) {
+    expect_equal("gated_delta: the number of gates", count, heads.value_heads);
+  }
+  return record(GatedDelta{.input = input,
+                           .decay = decay,
+                           .strength = strength,
+                           .decay_rates = std::move(decay_rates),
+                           .decay_biases = std::move(decay_biases),
+                           .heads = heads,
+                           .state = declare_recurrent_state(values * heads.key_size)},
+                values, Rows::tokens);
+}
+
+Value Builder::route(Value scores, Routing routing) {
+  expect_within("route: the number of experts", width(scores), 1, kMaxExperts);
+  expect_within("route: the number of experts for a token", routing.chosen, 1,
+                std::min(kMaxChosenExperts, width(scores)));
+  expect_length("route: the number of biases", routing.choice_biases, width(scores));
+  expect_length("route: the number of factors", routing.expert_factors, width(scores));
+  invariant(!routing.choice_biases || routing.score == Routing::Score::sigmoid, "biases go with sigmoid");
+  const int chosen = routing.chosen;
+  return record(Route{.scores = scores, .routing = std::move(routing)}, 2 * chosen, Rows::tokens);
+}
+
+Value Builder::experts(Value input, Value routes, int count, ExpertStack gate, ExpertStack up,
+                       ExpertStack down, Activation activation) {
+  const auto router = std::ranges::find(graph_.operations, routes, output_of);
+  invariant(router != graph_.operations.end() && std::holds_alternative<Route>(*router) &&
+                width(std::get<Route>(*router).scores) == count,
+            "the routes choose among these experts");
+  for (const ExpertStack* stack : {&gate, &up, &down}) {
+    const Matrix& weight = *stack->weight;
+    // Back ends pack rows in tiles, and no tile may hold rows of two experts.
+    expect_multiple(weight.name + ": the number of rows", weight.rows, int64_t{count} * kColumnAlignment);
+    expect_equal(weight.name + ": the number of columns", weight.columns,
+                 stack == &down ? up.weight->rows / count : width(input));
+    expect_length(weight.name + ": the length of the bias", stack->bias, weight.rows);
+  }
+  expect_equal(gate.weight->name + ": the number of rows", gate.weight->rows, up.weight->rows);
+  if (gate.weight->format != up.weight->format) {
+    fail(ErrorKind::unsupported, "{} is {} and {} is {}; expected one format for both", gate.weight->name,
+         to_string(gate.weight->format), up.weight->name, to_string(up.weight->format));
+  }
+  const int64_t output_width = down.weight->rows / count;
+  return record(Experts{.input = input,
+                        .routes = routes,
+                        .count = count,
+                        .gate = std::move(gate),
+                        .up = std::move(up),
+                        .down = std::move(down),
+                        .activation = activation},
+                output_width, Rows::tokens);
+}
+
 Value Builder::gated_activation(Value gate, Value input, Activation activation) {
-  expect_equal("gated_activation: the gate's width", width(gate), width(input));
+  if (width(gate) != 1) expect_equal("gated_activation: the gate's width", width(gate), width(input));
   return record(GatedActivation{.gate = gate, .input = input, .activation = activation}, width(input),
                 graph_[input].rows);
 }
 
-Value Builder::add(Value left, Value right) {
+Value Builder::add(Value left, Value right, float scale) {
   expect_equal("add: the right side's width", width(right), width(left));
-  return record(Add{.left = left, .right = right}, width(left), graph_[left].rows);
+  return record(Add{.left = left, .right = right, .scale = scale}, width(left), graph_[left].rows);
+}
+
+Value Builder::soft_cap(Value input, float cap) {
+  return record(SoftCap{.input = input, .cap = cap}, width(input), graph_[input].rows);
+}
+
+Value Builder::slice(Value input, int column, int count) {
+  expect_multiple("slice: the width", count, kColumnAlignment);
+  expect_multiple("slice: the first column", column, kColumnAlignment);
+  invariant(column >= 0 && count > 0 && column + count <= width(input), "the slice is inside its value");
+  graph_.values.push_back({.width = count,
+                           .rows = graph_[input].rows,
+                           .parent = graph_.owner(input),
+                           .column = graph_[input].column + column});
+  return static_cast<Value>(graph_.values.size() - 1);
 }
 
 Value Builder::select_outputs(Value input) {

@@ -17,6 +17,11 @@ class Rewrite {
       writer_[index(output_of(operation))] = &operation;
       for (const Value input : inputs_of(operation)) readers_[index(input)].push_back(&operation);
     }
+    // A value that has slices must stay as it is, which two readers of no known kind ensure.
+    for (const ValueInfo& value : graph.values) {
+      if (value.parent)
+        readers_[index(*value.parent)].insert(readers_[index(*value.parent)].end(), 2, nullptr);
+    }
     readers_[index(graph.logits)].push_back(nullptr);  // the sampler
   }
 
@@ -47,7 +52,8 @@ class Rewrite {
   std::vector<bool> removed_;
 };
 
-bool is_bare(const Linear* op) {
+template <typename Op>
+bool is_bare(const Op* op) {
   return op != nullptr && !op->gate && !op->residual;
 }
 
@@ -55,7 +61,7 @@ void fold_rotation(Rewrite& rewrite, Operation& operation) {
   auto* attention = std::get_if<Attention>(&operation);
   if (attention == nullptr) return;
   const Rope* query = rewrite.private_writer<Rope>(attention->query);
-  const Rope* key = rewrite.private_writer<Rope>(attention->key);
+  const Rope* key = attention->key ? rewrite.private_writer<Rope>(*attention->key) : query;
   const int head_size = rewrite.graph.states[attention->state].head_size;
   if (query == nullptr || key == nullptr || query->head_size != head_size || key->head_size != head_size ||
       *query->rotation.frequencies != *key->rotation.frequencies) {
@@ -63,7 +69,7 @@ void fold_rotation(Rewrite& rewrite, Operation& operation) {
   }
   attention->rotation = query->rotation;
   attention->query = query->input;
-  attention->key = key->input;
+  if (attention->key) attention->key = key->input;
   rewrite.remove_writer(query->output);
   rewrite.remove_writer(key->output);
 }
@@ -80,7 +86,21 @@ void fold_head_norms(Rewrite& rewrite, Operation& operation) {
     rewrite.remove_writer(norm->output);
   };
   fold(attention->query, attention->query_norm);
-  fold(attention->key, attention->key_norm);
+  if (!attention->key) return;
+  fold(*attention->key, attention->key_norm);
+  fold(*attention->value, attention->value_norm);
+}
+
+void fold_gate_into_norm(Rewrite& rewrite, Operation& operation) {
+  const auto* gated = std::get_if<GatedActivation>(&operation);
+  if (gated == nullptr || rewrite.graph[gated->gate].width != rewrite.graph[gated->input].width) return;
+  const RmsNorm* norm = rewrite.private_writer<RmsNorm>(gated->input);
+  if (!is_bare(norm)) return;
+  RmsNorm fused = *norm;
+  fused.gate = {.value = gated->gate, .activation = gated->activation};
+  fused.output = gated->output;
+  rewrite.remove_writer(norm->output);
+  operation = std::move(fused);
 }
 
 void fold_gate(Rewrite& rewrite, Operation& operation) {
@@ -89,7 +109,7 @@ void fold_gate(Rewrite& rewrite, Operation& operation) {
   const Linear* gate = rewrite.private_writer<Linear>(gated->gate);
   const Linear* up = rewrite.private_writer<Linear>(gated->input);
   if (!is_bare(gate) || !is_bare(up) || gate->bias || gate->input != up->input ||
-      gate->weight->format != up->weight->format) {
+      gate->weight->format != up->weight->format || gate->weight->rows != up->weight->rows) {
     return;
   }
   Linear fused = *up;
@@ -100,17 +120,19 @@ void fold_gate(Rewrite& rewrite, Operation& operation) {
   operation = std::move(fused);
 }
 
+template <typename Op>
 void fold_residual(Rewrite& rewrite, Operation& operation) {
+  constexpr bool kScales = std::is_same_v<Op, RmsNorm>;
   const auto* add = std::get_if<Add>(&operation);
-  if (add == nullptr) return;
-  for (const auto& [product, residual] :
-       {std::pair(add->right, add->left), std::pair(add->left, add->right)}) {
-    const Linear* linear = rewrite.private_writer<Linear>(product);
-    if (linear == nullptr || linear->residual) continue;
-    Linear fused = *linear;
+  if (add == nullptr || (add->scale != 1 && !kScales)) return;
+  for (const auto& [term, residual] : {std::pair(add->right, add->left), std::pair(add->left, add->right)}) {
+    const Op* writer = rewrite.private_writer<Op>(term);
+    if (writer == nullptr || writer->residual) continue;
+    Op fused = *writer;
     fused.residual = residual;
     fused.output = add->output;
-    rewrite.remove_writer(product);
+    if constexpr (kScales) fused.scale = add->scale;
+    rewrite.remove_writer(term);
     operation = std::move(fused);
     return;
   }
@@ -121,7 +143,8 @@ void join_siblings(Rewrite& rewrite, Operation& operation) {
   auto* first = std::get_if<Linear>(&operation);
   const auto is_joinable = [&](const Linear* op) {
     return is_bare(op) && op->weight->format == first->weight->format && !rewrite.graph[op->output].parent &&
-           op->weight->rows % kColumnAlignment == 0;
+           op->weight->rows % kColumnAlignment == 0 &&
+           std::ranges::count(rewrite.readers(op->output), nullptr) < 2;
   };
   if (!is_joinable(first)) return;
   std::vector<const Linear*> siblings;
@@ -156,18 +179,28 @@ void join_siblings(Rewrite& rewrite, Operation& operation) {
   }
 }
 
+// action(the Linear or Experts that `operation` holds), or false if it holds neither.
+template <typename Action>
+bool with_product(Operation* operation, const Action& action) {
+  if (auto* linear = std::get_if<Linear>(operation)) return action(*linear);
+  if (auto* experts = std::get_if<Experts>(operation)) return action(*experts);
+  return false;
+}
+
 void fold_input_norm(Rewrite& rewrite, Operation& operation) {
   const auto* norm = std::get_if<RmsNorm>(&operation);
-  if (norm == nullptr || norm->norm.weight->size() != rewrite.graph[norm->input].width) return;
-  const auto only_multiplies = [&](const Operation* reader) {
-    const auto* linear = std::get_if<Linear>(reader);
-    return linear != nullptr && !linear->input_norm && linear->residual != norm->output;
+  if (!is_bare(norm) || norm->norm.weight->size() != rewrite.graph[norm->input].width) return;
+  const auto only_multiplies = [&](Operation* reader) {
+    return with_product(reader,
+                        [&](const auto& op) { return !op.input_norm && op.residual != norm->output; });
   };
   if (!std::ranges::all_of(rewrite.readers(norm->output), only_multiplies)) return;
   for (Operation* reader : rewrite.readers(norm->output)) {
-    auto& linear = std::get<Linear>(*reader);
-    linear.input = norm->input;
-    linear.input_norm = norm->norm;
+    with_product(reader, [&](auto& op) {
+      op.input = norm->input;
+      op.input_norm = norm->norm;
+      return true;
+    });
   }
   rewrite.remove_writer(norm->output);
 }
@@ -176,7 +209,8 @@ void fold_input_norm(Rewrite& rewrite, Operation& operation) {
 
 Graph fuse(Graph graph) {
   for (const auto rule :
-       {fold_rotation, fold_head_norms, fold_gate, fold_residual, join_siblings, fold_input_norm}) {
+       {fold_rotation, fold_head_norms, fold_gate, fold_gate_into_norm, fold_residual<Linear>,
+        fold_residual<Experts>, fold_residual<RmsNorm>, join_siblings, fold_input_norm}) {
     Rewrite rewrite(graph);
     for (Operation& operation : graph.operations) rule(rewrite, operation);
     rewrite.finish();

@@ -1,5 +1,6 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 namespace scoria::graph {
@@ -13,9 +14,27 @@ struct Describe {
   };
 
   Description operator()(const Embed& op) const { return {"embed", {}, {op.table}}; }
-  Description operator()(const RmsNorm& op) const { return {"rms_norm", {op.input}}; }
+  Description operator()(const RmsNorm& op) const {
+    Description description{"rms_norm", {op.input}};
+    if (op.gate) description.inputs.push_back(op.gate->value);
+    if (op.residual) description.inputs.push_back(*op.residual);
+    return description;
+  }
   Description operator()(const Rope& op) const { return {"rope", {op.input}}; }
-  Description operator()(const Attention& op) const { return {"attention", {op.query, op.key, op.value}}; }
+  Description operator()(const Attention& op) const {
+    return {"attention", op.key ? std::vector{op.query, *op.key, *op.value} : std::vector{op.query}};
+  }
+  Description operator()(const Convolution& op) const { return {"convolution", {op.input}}; }
+  Description operator()(const GatedDelta& op) const {
+    return {"gated_delta", {op.input, op.decay, op.strength}};
+  }
+  Description operator()(const Route& op) const { return {"route", {op.scores}}; }
+  Description operator()(const Experts& op) const {
+    Description description{"experts", {op.input, op.routes}, {op.gate.weight, op.up.weight, op.down.weight}};
+    if (op.residual) description.inputs.push_back(*op.residual);
+    return description;
+  }
+  Description operator()(const SoftCap& op) const { return {"soft_cap", {op.input}}; }
   Description operator()(const GatedActivation& op) const {
     return {"gated_activation", {op.gate, op.input}};
   }
@@ -59,14 +78,31 @@ int64_t weight_bytes_per_token(const Graph& graph) {
   for (const Operation& operation : graph.operations) {
     if (const auto* linear = std::get_if<Linear>(&operation)) {
       bytes += linear->weight->stored_bytes() * (linear->gate ? 2 : 1);
+    } else if (const auto* experts = std::get_if<Experts>(&operation)) {
+      const int64_t all = 2 * experts->up.weight->stored_bytes() + experts->down.weight->stored_bytes();
+      bytes += all / experts->count * (graph[experts->routes].width / 2);
     }
   }
   return bytes;
 }
 
-int64_t kv_values_per_token(const Graph& graph) {
+int64_t kv_values_per_token(const Graph& graph, KvKind kind) {
   int64_t count = 0;
-  for (const KvState& state : graph.states) count += int64_t{2} * state.heads * state.head_size;
+  for (const KvState& state : graph.states) {
+    if (kind_of(state) == kind) count += int64_t{2} * state.heads * state.head_size;
+  }
+  return count;
+}
+
+int longest_window(const Graph& graph) {
+  int longest = 0;
+  for (const KvState& state : graph.states) longest = std::max(longest, state.window);
+  return longest;
+}
+
+int64_t recurrent_values(const Graph& graph) {
+  int64_t count = 0;
+  for (const RecurrentState& state : graph.recurrent_states) count += state.size;
   return count;
 }
 

@@ -25,7 +25,7 @@ inline constexpr int kColumnAlignment = 32;
 struct ValueInfo {
   int width;
   Rows rows;
-  // Set by fusion when the value is columns `column` .. `column + width - 1` of a wider one.
+  // Set if the value is columns `column` .. `column + width - 1` of a wider one, which has no parent itself.
   std::optional<Value> parent;
   int column = 0;
 };
@@ -42,24 +42,52 @@ struct Rotation {
   VectorPtr frequencies;
 };
 
-enum class Activation : uint8_t { silu };
+enum class Activation : uint8_t {
+  silu,
+  gelu,  // the tanh approximation
+  sigmoid,
+  identity,
+  // Not a plain product. With g = min(gate, 7): g * sigmoid(1.702 g) * (clamp(input, -7, 7) + 1)
+  clamped_swiglu,
+};
 
 // The keys and values that one attention layer keeps, in pages.
 struct KvState {
   int heads;
   int head_size;
+  // Position p sees the keys from p - window + 1 on; 0 sees all. Windowed states have pages of their own.
+  int window = 0;
 };
 
-// The table's row for each token.
+// What one recurrent layer carries from token to token. Back ends choose its layout, and keep it in f32.
+struct RecurrentState {
+  int64_t size;  // floats
+};
+
+// The table's row for each token, times `scale`.
 struct Embed {
   MatrixPtr table;
   Value output;
+
+  float scale = 1;
+  bool keep_on_host = false;  // the table is vast and nothing multiplies by it
 };
 
+// output = norm(input). Fusion fills in the optional parts:
+//   output = (gate.activation(gate.value) * norm(input) + residual) * scale
 struct RmsNorm {
+  struct Gate {
+    Value value;  // as wide as the input
+    Activation activation;
+  };
+
   Value input;
   Norm norm;
   Value output;
+
+  std::optional<Gate> gate;
+  std::optional<Value> residual;
+  float scale = 1;
 };
 
 struct Rope {
@@ -88,22 +116,112 @@ struct Linear {
 };
 
 // Appends each row's key and value to `state` at the row's position, then attends causally over its
-// sequence. Query head h reads KV head h / (query heads / KV heads). Fusion fills in the optional parts,
-// which apply to each head of the queries and keys: first the norm, then the rotation.
+// sequence. Query head h reads KV head h / (query heads / KV heads). Fusion fills in the norms and the
+// rotation, which apply to each head: first the norm, then, for queries and keys, the rotation.
 struct Attention {
   Value query;
-  Value key;
-  Value value;
+  // Both are absent if an earlier operation has appended to this state.
+  std::optional<Value> key;
+  std::optional<Value> value;
   int state;    // index into Graph::states
   float scale;  // of the scores
   Value output;
 
+  // May be null. For each query head, one more score in the softmax, unscaled and with a value of zero.
+  VectorPtr sinks;
+
   std::optional<Norm> query_norm;
   std::optional<Norm> key_norm;
+  std::optional<Norm> value_norm;
   std::optional<Rotation> rotation;
 };
 
-// activation(gate) * input
+// Causal and depthwise: output[t][c] = sum over j of weights[c][j] * input[t - taps + 1 + j][c], with zeros
+// before the sequence. The state is the last taps - 1 inputs.
+struct Convolution {
+  Value input;
+  VectorPtr weights;  // [width, taps]
+  int taps;           // 2 to kMaxTaps
+  bool silu;          // of the output
+  int state;          // index into Graph::recurrent_states
+  Value output;
+};
+
+inline constexpr int kMaxTaps = 8;
+
+struct DeltaHeads {
+  int key_heads;
+  int value_heads;  // value head j uses key head j / (value_heads / key_heads)
+  int key_size;
+  int value_size;
+};
+
+// The gated delta rule. Each value head has a state S of shape [value_size, key_size], at first zero.
+//   q, k = x / sqrt(sum(x^2) + kDeltaEpsilon) of its key head's;  q /= sqrt(key_size)
+//   S *= exp(decay_rate * softplus(decay + decay_bias))
+//   S += sigmoid(strength) * (v - S k) k^T;  output = S q
+struct GatedDelta {
+  Value input;  // all queries, all keys, then all values
+  Value decay;  // one for each value head, like the next three
+  Value strength;
+  VectorPtr decay_rates;  // negative
+  VectorPtr decay_biases;
+  DeltaHeads heads;
+  int state;  // index into Graph::recurrent_states
+  Value output;
+};
+
+inline constexpr float kDeltaEpsilon = 1e-6F;
+
+inline constexpr int kMaxExperts = 1024;
+inline constexpr int kMaxChosenExperts = 16;
+
+// How a row's scores, one for each expert, choose experts and weigh them.
+struct Routing {
+  enum class Score : uint8_t { softmax, sigmoid };
+
+  int chosen;
+  Score score;     // turns scores into weights
+  bool normalize;  // divide the chosen weights by their sum plus `epsilon`
+  float epsilon = 0;
+  VectorPtr choice_biases;   // may be null; added to sigmoid weights for the choice alone
+  VectorPtr expert_factors;  // may be null; each multiplies its expert's final weight
+};
+
+// Takes the experts with the largest scores, or with choice biases the largest biased weights: the best
+// first, and the lowest index among equals. A row of the output is their indices, as floats, then their
+// weights. Scores that are not finite still give valid indices.
+struct Route {
+  Value scores;
+  Routing routing;
+  Value output;
+};
+
+// One matrix for each expert, all of one shape, stacked by rows.
+struct ExpertStack {
+  MatrixPtr weight;
+  VectorPtr bias;  // may be null; one for each row of the stack
+};
+
+// The sum, in routing order, of weight * down(activation(gate(input)) * up(input)) over a row's experts.
+// Fusion fills in the optional parts, as for Linear.
+struct Experts {
+  Value input;
+  Value routes;  // from Route
+  int count;
+  ExpertStack gate;  // same shape and format as `up`
+  ExpertStack up;
+  ExpertStack down;
+  Activation activation;
+  Value output;
+
+  std::optional<Norm> input_norm;
+  std::optional<Value> residual;
+
+  int hidden_width() const { return static_cast<int>(up.weight->rows / count); }
+};
+
+// activation(gate) * input. A gate of one column serves all columns.
 struct GatedActivation {
   Value gate;
   Value input;
@@ -111,9 +229,19 @@ struct GatedActivation {
   Value output;
 };
 
+// (left + right) * scale
 struct Add {
   Value left;
   Value right;
+  Value output;
+
+  float scale = 1;
+};
+
+// cap * tanh(input / cap)
+struct SoftCap {
+  Value input;
+  float cap;
   Value output;
 };
 
@@ -123,11 +251,13 @@ struct SelectOutputs {
   Value output;
 };
 
-using Operation = std::variant<Embed, RmsNorm, Rope, Linear, Attention, GatedActivation, Add, SelectOutputs>;
+using Operation = std::variant<Embed, RmsNorm, Rope, Linear, Attention, Convolution, GatedDelta, Route,
+                               Experts, GatedActivation, Add, SoftCap, SelectOutputs>;
 
 struct Graph {
   std::vector<ValueInfo> values;
   std::vector<KvState> states;
+  std::vector<RecurrentState> recurrent_states;
   std::vector<Operation> operations;  // in the order that they run
   Value logits{};                     // what the sampler reads
 
@@ -147,7 +277,19 @@ std::vector<MatrixPtr> matrices_of(const Graph& graph);
 // Stored bytes of the matrices that one decoded token multiplies by.
 int64_t weight_bytes_per_token(const Graph& graph);
 
-// Numbers that one token adds to the KV state, over all layers.
-int64_t kv_values_per_token(const Graph& graph);
+enum class KvKind : uint8_t { full, windowed };
+
+inline KvKind kind_of(const KvState& state) {
+  return state.window == 0 ? KvKind::full : KvKind::windowed;
+}
+
+// Numbers that one token adds to the KV states of one kind.
+int64_t kv_values_per_token(const Graph& graph, KvKind kind = KvKind::full);
+
+// The longest window, or 0 if no state has one.
+int longest_window(const Graph& graph);
+
+// Floats in all the recurrent states of one sequence.
+int64_t recurrent_values(const Graph& graph);
 
 }  // namespace scoria::graph

@@ -16,8 +16,6 @@
 
 namespace scoria::state {
 
-inline constexpr int32_t kNoPage = -1;
-
 // All that decides a full page's bits on one program. Keys are compared whole, so no hash can collide.
 struct PageKey {
   int32_t parent = kNoPage;         // the published page that holds the tokens before these

@@ -58,8 +58,8 @@ class HashProgram final : public Program {
     return returned_.outputs;
   }
 
-  void wipe_pages(std::span<const int32_t> pages) override {
-    for (const int32_t page : pages) std::fill_n(&at(page, 0), kPageTokens, 0);
+  void wipe(const Holdings& holdings) override {
+    for (const int32_t page : holdings.pages) std::fill_n(&at(page, 0), kPageTokens, 0);
   }
 
   int64_t peak_memory_bytes() const override { return static_cast<int64_t>(cells_.size()); }

@@ -3,7 +3,7 @@ find_package(hwy REQUIRED)
 scoria_library(cpu
   SOURCES
     attention.cpp cpu_backend.cpp kv_pages.cpp linear.cpp mapping.cpp packed_matrix.cpp program.cpp
-    queued_step.cpp sampler.cpp weights.cpp
+    sampler.cpp weights.cpp
     kernels/attention.cpp kernels/float_product.cpp kernels/integer_product.cpp kernels/kernels.cpp
     kernels/rows.cpp kernels/sampling.cpp
   PUBLIC scoria_backend

@@ -42,7 +42,7 @@ Attention::Attention(const graph::Attention& op, const graph::Graph& graph, cons
       row_kernels_(kernels.rows),
       kernels_(kernels.attention),
       heads_(graph.states[op.state].heads),
-      group_(graph[op.query].width / graph[op.key].width),
+      group_(graph[op.query].width / graph[*op.key].width),
       head_size_(graph.states[op.state].head_size),
       padded_size_(round_up(head_size_, kBlockColumns)),
       span_tokens_(std::max(kSpanQueries / group_, 1)),

@@ -8,9 +8,9 @@
 
 #include "backend/cpu/attention.h"
 #include "backend/cpu/linear.h"
-#include "backend/cpu/queued_step.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/weights.h"
+#include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
 #include "graph/fusion.h"
@@ -69,7 +69,7 @@ class CpuProgram final : public Program {
                    .thread_stride = plan_.scratch.per_thread},
         pages_(graph.states, capacity.pages, device.poison_memory),
         weights_(plan_.graph, device.pool),
-        queue_{QueuedStep(capacity), QueuedStep(capacity)},
+        queue_(capacity),
         last_sampled_(capacity.sequences) {
     rows_.reserve(capacity.rows);
     output_rows_.reserve(capacity.outputs);
@@ -85,24 +85,20 @@ class CpuProgram final : public Program {
 
   void submit(Step step) override {
     checker_.check(step);
-    invariant(submitted_ - finished_ < kStepsInFlight, "a step was read before a third is submitted");
-    queue_[submitted_++ % kStepsInFlight].assign(step);
+    queue_.push(step);
   }
 
   std::span<const Output> wait() override {
-    invariant(finished_ < submitted_, "a step is in flight");
-    const QueuedStep& queued = queue_[finished_++ % kStepsInFlight];
+    const QueuedStep& queued = queue_.pop();
     begin_step(queued.step());
     for (const Call& call : calls_) profiling_ ? run_timed(call) : call.run();
-    pages_.wipe(queued.pages_to_wipe);
+    pages_.wipe(queued.to_wipe().pages);
     return outputs_;
   }
 
-  void wipe_pages(std::span<const int32_t> pages) override {
-    for (const int32_t page : pages) invariant(page >= 0 && page < capacity_.pages, "pages exist");
-    if (submitted_ == finished_) return pages_.wipe(pages);
-    std::vector<int32_t>& later = queue_[(submitted_ - 1) % kStepsInFlight].pages_to_wipe;
-    later.insert(later.end(), pages.begin(), pages.end());
+  void wipe(const Holdings& holdings) override {
+    checker_.check(holdings);
+    if (!queue_.defer_wipe(holdings)) pages_.wipe(holdings.pages);
   }
 
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
@@ -213,14 +209,19 @@ class CpuProgram final : public Program {
 
   Call bind(const graph::Attention& op) {
     const Attention::Operands operands{.query = at(op.query),
-                                       .key = at(op.key),
-                                       .value = at(op.value),
+                                       .key = at(*op.key),
+                                       .value = at(*op.value),
                                        .output = at(op.output),
                                        .rotation = op.rotation ? &table_for(*op.rotation) : nullptr,
                                        .pages = &pages_};
     const Attention attention(op, plan_.graph, device_.kernels, capacity_, plan_.threads);
     return {.run = [this, operands, attention] { attention.run(operands, step_, workspace_); },
             .bytes_read = [this, attention] { return attention.bytes_read(step_); }};
+  }
+
+  template <typename Op>
+  static Call bind(const Op& op) {
+    fail(ErrorKind::unsupported, "the CPU back end lacks {}", name_of(op));
   }
 
   const RotationTable& table_for(const graph::Rotation& rotation) {
@@ -292,9 +293,7 @@ class CpuProgram final : public Program {
   std::deque<RotationTable> rotations_;  // calls point into it
   std::vector<Call> calls_;
 
-  std::array<QueuedStep, kStepsInFlight> queue_;
-  int64_t submitted_ = 0;
-  int64_t finished_ = 0;
+  StepQueue queue_;
   std::vector<int32_t> last_sampled_;  // by slot
 
   // The step that is running.

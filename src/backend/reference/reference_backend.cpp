@@ -1,11 +1,11 @@
 #include "backend/reference/reference_backend.h"
 
 #include <array>
-#include <deque>
 #include <map>
 
 #include "backend/reference/operations.h"
 #include "backend/reference/sampler.h"
+#include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
 
@@ -17,21 +17,46 @@ using graph::Value;
 // [state][token of the page]
 using Page = std::vector<std::array<KvEntry, kPageTokens>>;
 
+// All that outlasts a step, by number.
+struct Memory {
+  std::map<int32_t, Page> pages;
+  std::map<int32_t, Page> window_pages;
+  std::map<int32_t, std::vector<Row>> states;
+};
+
+std::vector<Row> zero_state(const graph::Graph& graph) {
+  std::vector<Row> layers;
+  for (const graph::RecurrentState& layer : graph.recurrent_states) layers.emplace_back(layer.size);
+  return layers;
+}
+
 // Evaluates the graph for one segment. Sequences never meet, so a step is its segments in turn.
 class SegmentRun {
  public:
-  SegmentRun(const graph::Graph& graph, const Segment& segment, int32_t last_sampled,
-             std::map<int32_t, Page>& pages)
-      : graph_(graph), segment_(segment), last_sampled_(last_sampled), pages_(pages) {}
+  SegmentRun(const graph::Graph& graph, const Segment& segment, int32_t last_sampled, Memory& memory)
+      : graph_(graph), segment_(segment), last_sampled_(last_sampled), memory_(memory) {}
 
   std::vector<Row> logits() {
+    state_ = segment_.state_before == kNoState ? zero_state(graph_) : memory_.states[segment_.state_before];
+    invariant(state_.size() == graph_.recurrent_states.size(), "the state was written");
     for (const graph::Operation& operation : graph_.operations) {
+      for (const Value input : inputs_of(operation)) cut_slice(input);
       values_[output_of(operation)] = std::visit([this](const auto& op) { return run(op); }, operation);
     }
+    if (!state_.empty()) memory_.states[segment_.state_after] = std::move(state_);
     return values_[graph_.logits];
   }
 
  private:
+  void cut_slice(Value value) {
+    const graph::ValueInfo& slice = graph_[value];
+    if (!slice.parent) return;
+    const auto& whole = values_[*slice.parent];
+    values_[value] = each_row(whole.size(), [&](int i) {
+      return Row(whole[i].begin() + slice.column, whole[i].begin() + slice.column + slice.width);
+    });
+  }
+
   template <typename Compute>
   static std::vector<Row> each_row(size_t count, const Compute& compute) {
     std::vector<Row> rows(count);
@@ -41,11 +66,13 @@ class SegmentRun {
 
   std::vector<Row> run(const graph::Embed& op) {
     return each_row(segment_.tokens.size(), [&](int i) {
-      return embed(*op.table, segment_.tokens[i] == kLastSampled ? last_sampled_ : segment_.tokens[i]);
+      return embed(*op.table, segment_.tokens[i] == kLastSampled ? last_sampled_ : segment_.tokens[i],
+                   op.scale);
     });
   }
 
   std::vector<Row> run(const graph::RmsNorm& op) {
+    invariant(!op.gate && !op.residual, "the graph is unfused");
     const auto& input = values_[op.input];
     return each_row(input.size(), [&](int i) { return rms_norm(input[i], op.norm); });
   }
@@ -62,18 +89,46 @@ class SegmentRun {
   }
 
   std::vector<Row> run(const graph::Attention& op) {
-    invariant(!op.query_norm && !op.key_norm && !op.rotation, "the graph is unfused");
-    std::vector<const KvEntry*> visible;
-    for (int position = 0; position < segment_.start; ++position) {
-      visible.push_back(&entry(op.state, position));
-      invariant(!visible.back()->key.empty(), "earlier positions were written");
-    }
+    invariant(!op.query_norm && !op.key_norm && !op.value_norm && !op.rotation, "the graph is unfused");
+    const graph::KvState& state = graph_.states[op.state];
     return each_row(segment_.tokens.size(), [&](int i) {
-      KvEntry& newest = entry(op.state, segment_.start + i);
-      newest = {.key = values_[op.key][i], .value = values_[op.value][i]};
-      visible.push_back(&newest);
-      return attention(values_[op.query][i], visible, graph_.states[op.state], op.scale);
+      const int newest = segment_.start + i;
+      if (op.key) entry(op.state, newest) = {.key = values_[*op.key][i], .value = values_[*op.value][i]};
+      std::vector<const KvEntry*> visible;
+      for (int p = state.window == 0 ? 0 : std::max(newest - state.window + 1, 0); p <= newest; ++p) {
+        visible.push_back(&entry(op.state, p));
+        invariant(!visible.back()->key.empty(), "earlier positions were written");
+      }
+      return attention(values_[op.query][i], visible, state, op.scale, op.sinks.get());
     });
+  }
+
+  std::vector<Row> run(const graph::Convolution& op) {
+    const auto& input = values_[op.input];
+    return each_row(input.size(), [&](int i) { return convolution(input[i], op, state_[op.state]); });
+  }
+
+  std::vector<Row> run(const graph::GatedDelta& op) {
+    const auto& input = values_[op.input];
+    return each_row(input.size(), [&](int i) {
+      return gated_delta(input[i], values_[op.decay][i], values_[op.strength][i], op, state_[op.state]);
+    });
+  }
+
+  std::vector<Row> run(const graph::Route& op) {
+    const auto& scores = values_[op.scores];
+    return each_row(scores.size(), [&](int i) { return route(scores[i], op.routing); });
+  }
+
+  std::vector<Row> run(const graph::Experts& op) {
+    invariant(!op.input_norm && !op.residual, "the graph is unfused");
+    const auto& input = values_[op.input];
+    return each_row(input.size(), [&](int i) { return experts(input[i], values_[op.routes][i], op); });
+  }
+
+  std::vector<Row> run(const graph::SoftCap& op) {
+    const auto& input = values_[op.input];
+    return each_row(input.size(), [&](int i) { return soft_cap(input[i], op.cap); });
   }
 
   std::vector<Row> run(const graph::GatedActivation& op) {
@@ -84,7 +139,7 @@ class SegmentRun {
 
   std::vector<Row> run(const graph::Add& op) {
     const auto& left = values_[op.left];
-    return each_row(left.size(), [&](int i) { return add(left[i], values_[op.right][i]); });
+    return each_row(left.size(), [&](int i) { return add(left[i], values_[op.right][i], op.scale); });
   }
 
   std::vector<Row> run(const graph::SelectOutputs& op) {
@@ -93,7 +148,9 @@ class SegmentRun {
   }
 
   KvEntry& entry(int state, int position) {
-    Page& page = pages_[segment_.pages[position / kPageTokens]];
+    const int index = position / kPageTokens;
+    Page& page = graph_.states[state].window == 0 ? memory_.pages[segment_.pages[index]]
+                                                  : memory_.window_pages[segment_.window_pages[index]];
     page.resize(graph_.states.size());
     return page[state][position % kPageTokens];
   }
@@ -101,38 +158,35 @@ class SegmentRun {
   const graph::Graph& graph_;
   const Segment& segment_;
   int32_t last_sampled_;
-  std::map<int32_t, Page>& pages_;
+  Memory& memory_;
+  std::vector<Row> state_;  // by layer
   std::map<Value, std::vector<Row>> values_;
 };
 
 class ReferenceProgram final : public Program {
  public:
   ReferenceProgram(graph::Graph graph, const Capacity& capacity)
-      : graph_(std::move(graph)), checker_(graph_, capacity), last_sampled_(capacity.sequences) {}
+      : graph_(std::move(graph)),
+        checker_(graph_, capacity),
+        queue_(capacity),
+        last_sampled_(capacity.sequences) {}
 
   void submit(Step step) override {
     checker_.check(step);
-    invariant(queued_.size() < kStepsInFlight, "a step was read before a third is submitted");
-    Result result;
-    for (const Segment& segment : step) run(segment, result);
-    queued_.push_back(std::move(result));
+    queue_.push(step);
   }
 
   std::span<const Output> wait() override {
-    invariant(!queued_.empty(), "a step is in flight");
-    returned_ = std::move(queued_.front());
-    queued_.pop_front();
+    returned_ = {};
+    const QueuedStep& queued = queue_.pop();
+    for (const Segment& segment : queued.step()) run(segment, returned_);
+    zero(queued.to_wipe());
     return returned_.outputs;
   }
 
-  void wipe_pages(std::span<const int32_t> pages) override {
-    for (const int32_t page : pages) {
-      pages_[page].resize(graph_.states.size());
-      for (size_t i = 0; i < graph_.states.size(); ++i) {
-        const Row zeros(graph_.states[i].heads * graph_.states[i].head_size);
-        pages_[page][i].fill({.key = zeros, .value = zeros});
-      }
-    }
+  void wipe(const Holdings& holdings) override {
+    checker_.check(holdings);
+    if (!queue_.defer_wipe(holdings)) zero(holdings);
   }
 
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
@@ -145,13 +199,28 @@ class ReferenceProgram final : public Program {
     std::vector<Row> kept_logits;  // what the outputs point into
   };
 
+  void zero(const Holdings& holdings) {
+    Page blank(graph_.states.size());
+    for (size_t i = 0; i < blank.size(); ++i) {
+      const Row zeros(graph_.states[i].heads * graph_.states[i].head_size);
+      blank[i].fill({.key = zeros, .value = zeros});
+    }
+    for (const int32_t page : holdings.pages) memory_.pages[page] = blank;
+    for (const int32_t page : holdings.window_pages) memory_.window_pages[page] = blank;
+    for (const int32_t state : holdings.states) memory_.states[state] = zero_state(graph_);
+  }
+
   void run(const Segment& segment, Result& result) {
     int32_t& last_sampled = last_sampled_[segment.slot];
     const int32_t fed = last_sampled;
     int row = static_cast<int>(segment.tokens.size()) - segment.outputs;
-    for (Row& logits : SegmentRun(graph_, segment, fed, pages_).logits()) {
+    for (Row& logits : SegmentRun(graph_, segment, fed, memory_).logits()) {
       const auto uncounted = segment.tokens[row] == kLastSampled ? std::optional(fed) : std::nullopt;
-      Output output{.token = sample(logits, segment.sampling, segment.start + row++, uncounted)};
+      const int position = segment.start + row++;
+      const bool is_masked = segment.sampling.masks != nullptr && row == segment.tokens.size();
+      Output output{
+          .token = sample(logits, segment.sampling, position, uncounted,
+                          is_masked ? segment.sampling.masks->mask(position) : std::span<const uint32_t>())};
       if (segment.keep_logits) output.logits = result.kept_logits.emplace_back(std::move(logits));
       last_sampled = std::max(output.token, 0);
       result.outputs.push_back(output);
@@ -160,9 +229,9 @@ class ReferenceProgram final : public Program {
 
   graph::Graph graph_;
   StepChecker checker_;
+  StepQueue queue_;
   std::vector<int32_t> last_sampled_;  // by slot
-  std::map<int32_t, Page> pages_;
-  std::deque<Result> queued_;
+  Memory memory_;
   Result returned_;
 };
 
@@ -181,7 +250,11 @@ class ReferenceBackend final : public Backend {
   bool runs_on_host() const override { return true; }
 
   MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const override {
-    MemoryEstimate bytes{.page_bytes = kv_values_per_token(graph) * kPageTokens * int64_t{sizeof(float)}};
+    constexpr int64_t kPageBytes = kPageTokens * sizeof(float);  // for each value of a token
+    MemoryEstimate bytes{
+        .page_bytes = kv_values_per_token(graph) * kPageBytes,
+        .window_page_bytes = kv_values_per_token(graph, graph::KvKind::windowed) * kPageBytes,
+        .state_bytes = recurrent_values(graph) * int64_t{sizeof(float)}};
     for (const graph::ValueInfo& value : graph.values) {
       const int64_t rows = value.rows == graph::Rows::tokens ? capacity.rows : capacity.outputs;
       bytes.scratch_bytes += rows * value.width * int64_t{sizeof(float)};

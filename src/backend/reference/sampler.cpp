@@ -46,9 +46,12 @@ float lowest_kept(std::vector<float> logits, const Sampling& sampling) {
 }  // namespace
 
 int32_t sample(std::span<const float> logits, const Sampling& sampling, int position,
-               std::optional<int32_t> uncounted) {
-  const std::vector<float> edited = edited_logits(logits, sampling, uncounted);
+               std::optional<int32_t> uncounted, std::span<const uint32_t> mask) {
+  std::vector<float> edited = edited_logits(logits, sampling, uncounted);
   if (!std::ranges::all_of(edited, [](float logit) { return std::isfinite(logit); })) return kNotFinite;
+  for (size_t token = 0; token < edited.size() && !mask.empty(); ++token) {
+    if ((mask[token / 32] >> (token % 32) & 1) == 0) edited[token] = -INFINITY;
+  }
   const auto largest = std::ranges::max_element(edited);
   if (sampling.temperature == 0) return static_cast<int32_t>(largest - edited.begin());
 

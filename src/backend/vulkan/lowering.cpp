@@ -162,6 +162,11 @@ class Lowering {
 
   static void add(const graph::Rope& /*op*/) { invariant(false, "require_supported refuses a lone rope"); }
 
+  template <typename Op>
+  static void add(const Op& op) {
+    fail(ErrorKind::unsupported, "the Vulkan back end lacks {}", name_of(op));
+  }
+
   void add(const graph::Linear& op) {
     Stage stage = family_ == Family::decode ? decode_product(op) : prefill_product(op);
     const Matrix& matrix = *op.weight;
@@ -246,13 +251,13 @@ class Lowering {
 
   Heads heads_of(const graph::Attention& op) const {
     return {.query = address(op.query),
-            .key = address(op.key),
-            .value = address(op.value),
+            .key = address(*op.key),
+            .value = address(*op.value),
             .query_norm = norm_weight(op.query_norm),
             .key_norm = norm_weight(op.key_norm),
             .query_stride = stride(op.query),
-            .key_stride = stride(op.key),
-            .value_stride = stride(op.value),
+            .key_stride = stride(*op.key),
+            .value_stride = stride(*op.value),
             .layer_offset = static_cast<uint32_t>(context_.layout.layer_offsets[op.state]),
             .query_epsilon = epsilon(op.query_norm),
             .key_epsilon = epsilon(op.key_norm),
@@ -272,7 +277,7 @@ class Lowering {
                                     .row_count = row_count_,
                                     .rows = records_of(kRows),
                                     .half_queries = half_queries};
-    const int width = graph_[op.key].width + (half_queries != 0 ? graph_[op.query].width : 0);
+    const int width = graph_[*op.key].width + (half_queries != 0 ? graph_[op.query].width : 0);
     add_stage("append_kv", {attention_kernel(op, Shader::append_kv, kThreadsPerGroup), arguments,
                             quad_groups(width), rows_});
   }
@@ -286,12 +291,12 @@ class Lowering {
   }
 
   void add_attention_stage(const graph::Attention& op, const Dispatch& dispatch) {
-    add_stage("attention", dispatch).bytes_per_key = int64_t{4} * graph_[op.key].width;
+    add_stage("attention", dispatch).bytes_per_key = int64_t{4} * graph_[*op.key].width;
   }
 
   void add_decode_attention(const graph::Attention& op) {
     const graph::KvState& state = graph_.states[op.state];
-    const int group = graph_[op.query].width / graph_[op.key].width;
+    const int group = graph_[op.query].width / graph_[*op.key].width;
     Kernel kernel = attention_kernel(op, Shader::attention_decode, kDecodeAttentionThreads);
     const DecodeAttention shape =
         schedule_decode_attention(state.head_size, group, context_.abilities, context_.tuning);

@@ -116,7 +116,8 @@ class VulkanProgram final : public Program {
     return results.outputs;
   }
 
-  void wipe_pages(std::span<const int32_t> pages) override {
+  void wipe(const Holdings& holdings) override {
+    const std::span<const int32_t> pages = holdings.pages;
     pages_.provide(pages, memory_, stream_);
     stream_.run([&](const Recorder& recorder) {
       for (const int32_t page : pages) recorder.fill(pages_.region(page), 0);

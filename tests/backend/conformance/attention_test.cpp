@@ -99,7 +99,7 @@ TEST_P(Attention, LargePositions) {
   pages.back() = 1;
   const auto play_on = [&](Backend& device) {
     const auto program = device.compile(attention_alone(kSmallHeads), capacity_for(script));
-    program->wipe_pages(std::span(pages).first(1));
+    program->wipe({.pages = std::span(pages).first(1)});
     return play(*program, script);
   };
   // Here the error in a score is the relative error of the output: the zeros dominate the softmax's sum.
@@ -114,7 +114,7 @@ TEST_P(Attention, WipedPagesHoldZeros) {
   const auto play_on = [&](Backend& device) {
     const auto program = device.compile(attention_alone(kSmallHeads), capacity_for(before));
     play(*program, before);
-    program->wipe_pages(std::vector<int32_t>{2, 0});
+    program->wipe({.pages = std::vector<int32_t>{2, 0}});
     return play(*program, after);
   };
   EXPECT_TRUE(

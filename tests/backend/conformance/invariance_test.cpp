@@ -87,7 +87,7 @@ TEST_P(Invariance, RowsThatWantNoLogits) {
   for (int step = 0; step < 3; ++step) {
     for (int i = 0; i < 2; ++i) script.steps[step][i].outputs = kOutputs[step][i];
   }
-  program->wipe_pages(script.sequences[0].pages);
+  program->wipe({.pages = script.sequences[0].pages});
   EXPECT_TRUE(is_identical(play(*program, script), expected));
 }
 

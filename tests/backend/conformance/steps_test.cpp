@@ -71,12 +71,12 @@ TEST_P(Steps, WipesBetweenStepsInFlight) {
   };
   program->submit({&steps[0], 1});
   const std::vector<float> first = read();
-  program->wipe_pages(std::span(sequence.pages).first(1));
+  program->wipe({.pages = std::span(sequence.pages).first(1)});
   program->submit({&steps[1], 1});
   const std::vector<float> second = read();
 
   program->submit({&steps[0], 1});
-  program->wipe_pages(std::span(sequence.pages).first(1));
+  program->wipe({.pages = std::span(sequence.pages).first(1)});
   program->submit({&steps[1], 1});
   EXPECT_EQ(read(), first);
   EXPECT_EQ(read(), second);

@@ -1,0 +1,48 @@
+// Copies of the steps in flight, for a back end that runs them after submit() has returned.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace scoria {
+
+// A copy of a step, which outlives the caller's buffers.
+class QueuedStep {
+ public:
+  explicit QueuedStep(const Capacity& capacity);
+
+  void assign(Step step);
+  Step step() const { return segments_; }
+
+  // What is to be wiped once the step has run.
+  void add_to_wipe(const Holdings& holdings);
+  Holdings to_wipe() const { return {to_wipe_[0], to_wipe_[1], to_wipe_[2]}; }
+
+ private:
+  std::vector<Segment> segments_;
+  std::vector<int32_t> tokens_;
+  std::vector<int32_t> pages_;
+  std::vector<LogitEdit> edits_;
+  std::array<std::vector<int32_t>, 3> to_wipe_;
+};
+
+class StepQueue {
+ public:
+  explicit StepQueue(const Capacity& capacity) : steps_{QueuedStep(capacity), QueuedStep(capacity)} {}
+
+  void push(Step step);
+  // The oldest step, which lasts until the next push.
+  const QueuedStep& pop();
+
+  // Attaches the wipe to the newest step. Returns false if there is none, and the caller should wipe now.
+  bool defer_wipe(const Holdings& holdings);
+
+ private:
+  std::array<QueuedStep, Program::kStepsInFlight> steps_;
+  int64_t pushed_ = 0;
+  int64_t popped_ = 0;
+};
+
+}  // namespace scoria
