@@ -3,12 +3,17 @@ add_library(scoria_conformance OBJECT
   conformance/allocation_count.cpp
   conformance/attention_test.cpp
   conformance/conformance.cpp
+  conformance/elementwise_test.cpp
+  conformance/experts_test.cpp
+  conformance/hybrid_test.cpp
   conformance/invariance_test.cpp
   conformance/linear_test.cpp
   conformance/playback.cpp
+  conformance/recurrent_test.cpp
   conformance/sampler_test.cpp
   conformance/seeded_weights.cpp
-  conformance/steps_test.cpp)
+  conformance/steps_test.cpp
+  conformance/window_test.cpp)
 target_include_directories(scoria_conformance PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(scoria_conformance PUBLIC scoria_reference GTest::gtest)
 target_compile_options(scoria_conformance PRIVATE -O0)

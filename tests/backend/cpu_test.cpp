@@ -13,7 +13,8 @@ std::vector<Variant> variants() {
   for (const std::string& name : cpu::instruction_sets()) {
     all.push_back({.name = name,
                    .open = [name](const BackendOptions& options) { return cpu::open_backend(options, name); },
-                   .tolerances = {.float_weights = 5e-6}});
+                   .tolerances = {.float_weights = 5e-6, .elementwise = 2e-6, .recurrent = 1e-5},
+                   .compiles_quickly = true});
   }
   return all;
 }

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "backend/reference/reference_backend.h"
+#include "base/system.h"
 
 namespace scoria::testing {
 namespace {
@@ -38,6 +39,10 @@ std::unique_ptr<Backend> Conformance::open(int threads) {
 double Conformance::tolerance(const WeightFormat& format) {
   const Tolerances& tolerances = GetParam().tolerances;
   return format.encoding == Encoding::plain ? tolerances.float_weights : tolerances.quantized_weights;
+}
+
+bool Conformance::sweeps_widely() {
+  return GetParam().compiles_quickly || environment_variable("SCORIA_TEST_LARGE");
 }
 
 ::testing::AssertionResult Conformance::matches_reference(const graph::Graph& graph, const Script& script,

@@ -8,6 +8,7 @@
 #include <memory>
 #include <ostream>
 #include <string>
+#include <vector>
 
 #include "backend/backend.h"
 #include "backend/conformance/playback.h"
@@ -19,6 +20,8 @@ struct Tolerances {
   double float_weights = 2e-3;      // activations may be rounded to f16
   double quantized_weights = 2e-2;  // or to 8 bits
   double attention = 4e-3;          // keys and values are kept in f16
+  double elementwise = 1e-4;        // f32 throughout, with a device's own exponential
+  double recurrent = 4e-3;          // the chunked form of the delta rule may multiply in f16
 };
 
 // One way to run a back end: an instruction set, or a tier on a device.
@@ -27,6 +30,8 @@ struct Variant {
   // Returns null if this machine cannot run the variant, which skips its tests.
   std::function<std::unique_ptr<Backend>(const BackendOptions&)> open;
   Tolerances tolerances;
+  // Whether a new shape of kernel costs nothing to try. Other variants sweep widely under SCORIA_TEST_LARGE.
+  bool compiles_quickly = false;
 
   friend std::ostream& operator<<(std::ostream& out, const Variant& variant) { return out << variant.name; }
 };
@@ -39,6 +44,14 @@ class Conformance : public ::testing::TestWithParam<Variant> {
   static std::unique_ptr<Backend> open(int threads);
   static double tolerance(const WeightFormat& format);
 
+  // The first cases, and the others too in a wide sweep.
+  template <typename Case>
+  static std::vector<Case> sweep(std::vector<Case> cases, const std::vector<Case>& others) {
+    if (sweeps_widely()) cases.insert(cases.end(), others.begin(), others.end());
+    return cases;
+  }
+  static bool sweeps_widely();
+
   // Plays the script on the back end and on the reference, and compares each row.
   ::testing::AssertionResult matches_reference(const graph::Graph& graph, const Script& script,
                                                double tolerance) const;
@@ -47,8 +60,13 @@ class Conformance : public ::testing::TestWithParam<Variant> {
 };
 
 class Linear : public Conformance {};
+class Elementwise : public Conformance {};
 class Attention : public Conformance {};
+class Windows : public Conformance {};
+class Recurrent : public Conformance {};
+class Experts : public Conformance {};
 class Invariance : public Conformance {};
+class Hybrid : public Conformance {};
 class Sampler : public Conformance {};
 class Steps : public Conformance {};
 
@@ -64,9 +82,14 @@ inline std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
 }  // namespace scoria::testing
 
 // Use inside namespace scoria::testing. `variants` is a container of Variant.
-#define SCORIA_INSTANTIATE_CONFORMANCE(prefix, variants)                                     \
-  INSTANTIATE_TEST_SUITE_P(prefix, Linear, ::testing::ValuesIn(variants), variant_name);     \
-  INSTANTIATE_TEST_SUITE_P(prefix, Attention, ::testing::ValuesIn(variants), variant_name);  \
-  INSTANTIATE_TEST_SUITE_P(prefix, Invariance, ::testing::ValuesIn(variants), variant_name); \
-  INSTANTIATE_TEST_SUITE_P(prefix, Sampler, ::testing::ValuesIn(variants), variant_name);    \
+#define SCORIA_INSTANTIATE_CONFORMANCE(prefix, variants)                                      \
+  INSTANTIATE_TEST_SUITE_P(prefix, Linear, ::testing::ValuesIn(variants), variant_name);      \
+  INSTANTIATE_TEST_SUITE_P(prefix, Attention, ::testing::ValuesIn(variants), variant_name);   \
+  INSTANTIATE_TEST_SUITE_P(prefix, Elementwise, ::testing::ValuesIn(variants), variant_name); \
+  INSTANTIATE_TEST_SUITE_P(prefix, Windows, ::testing::ValuesIn(variants), variant_name);     \
+  INSTANTIATE_TEST_SUITE_P(prefix, Recurrent, ::testing::ValuesIn(variants), variant_name);   \
+  INSTANTIATE_TEST_SUITE_P(prefix, Experts, ::testing::ValuesIn(variants), variant_name);     \
+  INSTANTIATE_TEST_SUITE_P(prefix, Hybrid, ::testing::ValuesIn(variants), variant_name);      \
+  INSTANTIATE_TEST_SUITE_P(prefix, Invariance, ::testing::ValuesIn(variants), variant_name);  \
+  INSTANTIATE_TEST_SUITE_P(prefix, Sampler, ::testing::ValuesIn(variants), variant_name);     \
   INSTANTIATE_TEST_SUITE_P(prefix, Steps, ::testing::ValuesIn(variants), variant_name)

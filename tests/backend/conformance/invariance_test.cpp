@@ -17,15 +17,6 @@ Script one_sequence(int prompt_length, int length, int prompt_size, int generate
       .steps = side_by_side({prompt_then_generate(0, prompt_length, length, prompt_size, generated_size)})};
 }
 
-// The same pieces, each in a step of its own.
-Script one_at_a_time(const Script& script) {
-  Script alone{.sequences = script.sequences};
-  for (const std::vector<Piece>& step : script.steps) {
-    for (const Piece& piece : step) alone.steps.push_back({piece});
-  }
-  return alone;
-}
-
 TEST_P(Invariance, DecoderMatchesTheReference) {
   for (const WeightFormat& format : kFormats) {
     // Errors of successive operations add in quadrature.

@@ -1,6 +1,6 @@
 // Products with weights, what fusion folds into them, and embeddings.
 #include "backend/conformance/conformance.h"
-#include "backend/conformance/seeded_weights.h"
+#include "backend/conformance/layer.h"
 #include "backend/reference/reference_backend.h"
 #include "base/system.h"
 #include "graph/builder.h"
@@ -10,7 +10,7 @@ namespace {
 
 using graph::Value;
 
-constexpr int kInputs = 37;
+constexpr int kInputs = Layer::kInputs;
 
 // Both roles, with one row, a few and more than a tile.
 Script ragged_rows() {
@@ -21,24 +21,6 @@ Script ragged_rows() {
                     {{0, Role::generated, 72, 3}},
                     {{0, Role::generated, 75, 11}}}};
 }
-
-class Layer {
- public:
-  Value input(int width) { return builder.embed(weights.table(kInputs, width)); }
-  Value norm(Value x) { return builder.rms_norm(x, weights.norm(builder.width(x))); }
-  Value project(Value x, int rows, WeightFormat format, bool biased = false) {
-    const MatrixPtr weight = weights.matrix(rows, builder.width(x), format);
-    return builder.linear(x, weight, biased ? weights.bias(rows) : nullptr);
-  }
-  Value gated(Value gate, Value x) { return builder.gated_activation(gate, x, graph::Activation::silu); }
-  graph::Graph finish(Value x) {
-    const Value logits = builder.select_outputs(x);
-    return std::move(builder).finish(logits);
-  }
-
-  SeededWeights weights;
-  graph::Builder builder;
-};
 
 TEST_P(Linear, EveryFormatOnSizesThatFillNoTile) {
   for (const WeightFormat& format : weight_formats()) {
@@ -68,6 +50,19 @@ TEST_P(Linear, NormGateBiasAndResidualTogether) {
     const Value gate = layer.project(x, 107, format);
     const Value sum = layer.builder.add(residual, layer.gated(gate, layer.project(x, 107, format, true)));
     EXPECT_TRUE(matches_reference(layer.finish(sum), ragged_rows(), tolerance(format))) << to_string(format);
+  }
+}
+
+TEST_P(Linear, GatesOfOtherActivations) {
+  using enum graph::Activation;
+  for (const graph::Activation activation :
+       sweep<graph::Activation>({gelu}, {sigmoid, identity, clamped_swiglu})) {
+    Layer layer;
+    const Value x = layer.input(192, 4);
+    const Value gate = layer.project(x, 107, kBf16);
+    const Value hidden = layer.builder.gated_activation(gate, layer.project(x, 107, kBf16, true), activation);
+    EXPECT_TRUE(matches_reference(layer.finish(hidden), two_roles(), tolerance(kBf16)))
+        << static_cast<int>(activation);
   }
 }
 
@@ -151,25 +146,6 @@ TEST_P(Linear, EmbedsEveryFormat) {
     EXPECT_TRUE(matches_reference(layer.finish(x), ragged_rows(), 1e-6)) << to_string(format);
   }
 }
-
-// The rows of another matrix, over and over.
-class RepeatedMatrix final : public Matrix {
- public:
-  RepeatedMatrix(MatrixPtr period, int64_t row_count)
-      : Matrix("repeated", row_count, period->columns, period->format), period_(std::move(period)) {}
-
-  void read(int64_t first, int64_t count, RowBuffers out) const override {
-    for (int64_t i = 0; i < count; ++i) {
-      period_->read((first + i) % period_->rows, 1,
-                    {.values = out.values + i * format.value_bytes(columns),
-                     .scales = out.scales + i * format.scale_bytes(columns),
-                     .biases = out.biases + i * format.bias_bytes(columns)});
-    }
-  }
-
- private:
-  MatrixPtr period_;
-};
 
 graph::Graph tied_head(const MatrixPtr& table) {
   graph::Builder builder;

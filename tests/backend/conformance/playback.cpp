@@ -1,6 +1,7 @@
 #include "backend/conformance/playback.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "base/integers.h"
@@ -11,6 +12,36 @@ namespace {
 
 int outputs_of(const Piece& piece) {
   return piece.outputs == Piece::kEveryRow ? piece.count : piece.outputs;
+}
+
+void give_window_pages(Script& script) {
+  std::vector<int32_t> released;
+  std::vector<int> first_held(script.sequences.size());
+  int32_t next_page = 0;
+  for (Sequence& sequence : script.sequences) sequence.window_pages.clear();
+  for (const std::vector<Piece>& step : script.steps) {
+    for (const Piece& piece : step) {
+      for (int& i = first_held[piece.sequence]; i < first_window_page(piece.start, script.window); ++i) {
+        released.push_back(script.sequences[piece.sequence].window_pages.at(i));
+      }
+    }
+    for (const Piece& piece : step) {
+      std::vector<int32_t>& pages = script.sequences[piece.sequence].window_pages;
+      while (pages.size() < ceil_div(piece.start + piece.count, kPageTokens)) {
+        if (released.empty()) released.push_back(next_page++);
+        pages.push_back(released.back());
+        released.pop_back();
+      }
+    }
+  }
+}
+
+std::vector<int32_t> held_window_pages(const Script& script, const Piece& piece) {
+  if (script.window == 0) return {};
+  std::vector<int32_t> pages = script.sequences[piece.sequence].window_pages;
+  pages.resize(ceil_div(piece.start + piece.count, kPageTokens));
+  std::fill_n(pages.begin(), first_window_page(piece.start, script.window), kNoPage);
+  return pages;
 }
 
 }  // namespace
@@ -53,12 +84,32 @@ std::vector<std::vector<Piece>> side_by_side(const std::vector<std::vector<Piece
   return steps;
 }
 
+Script one_at_a_time(Script script) {
+  for (const std::vector<Piece>& step : std::exchange(script.steps, {})) {
+    for (const Piece& piece : step) script.steps.push_back({piece});
+  }
+  return script;
+}
+
+Script with_memory_for(const graph::Graph& graph, Script script) {
+  script.window = longest_window(graph);
+  if (script.window > 0) give_window_pages(script);
+  for (int32_t i = 0; i < script.sequences.size() && !graph.recurrent_states.empty(); ++i) {
+    script.sequences[i].state = i;
+  }
+  return script;
+}
+
 Capacity capacity_for(const Script& script) {
   Capacity capacity;
   for (const Sequence& sequence : script.sequences) {
     capacity.sequences = std::max(capacity.sequences, sequence.slot + 1);
     capacity.context = std::max<int>(capacity.context, sequence.tokens.size());
     capacity.pages = std::max(capacity.pages, std::ranges::max(sequence.pages) + 1);
+    capacity.states = std::max(capacity.states, sequence.state + 1);
+    for (const int32_t page : sequence.window_pages) {
+      capacity.window_pages = std::max(capacity.window_pages, page + 1);
+    }
   }
   for (const std::vector<Piece>& step : script.steps) {
     int rows = 0;
@@ -66,6 +117,7 @@ Capacity capacity_for(const Script& script) {
     for (const Piece& piece : step) {
       rows += piece.count;
       outputs += outputs_of(piece);
+      capacity.states = std::max(capacity.states, piece.state_after.value_or(kNoState) + 1);
     }
     capacity.rows = std::max(capacity.rows, rows);
     capacity.outputs = std::max(capacity.outputs, outputs);
@@ -77,18 +129,23 @@ Transcript play(Program& program, const Script& script) {
   Transcript transcript;
   for (const std::vector<Piece>& step : script.steps) {
     std::vector<Segment> segments;
+    std::vector<std::vector<int32_t>> window_pages;  // what the segments point into
     std::vector<RowId> rows;
     for (const Piece& piece : step) {
       const Sequence& sequence = script.sequences[piece.sequence];
       const int end = piece.start + piece.count;
-      segments.push_back({.slot = sequence.slot,
-                          .role = piece.role,
-                          .start = piece.start,
-                          .tokens = std::span(sequence.tokens).subspan(piece.start, piece.count),
-                          .pages = std::span(sequence.pages).first(ceil_div(end, kPageTokens)),
-                          .outputs = outputs_of(piece),
-                          .keep_logits = true,
-                          .sampling = sequence.sampling});
+      segments.push_back(
+          {.slot = sequence.slot,
+           .role = piece.role,
+           .start = piece.start,
+           .tokens = std::span(sequence.tokens).subspan(piece.start, piece.count),
+           .pages = std::span(sequence.pages).first(ceil_div(end, kPageTokens)),
+           .outputs = outputs_of(piece),
+           .keep_logits = true,
+           .sampling = sequence.sampling,
+           .window_pages = window_pages.emplace_back(held_window_pages(script, piece)),
+           .state_before = piece.state_before.value_or(piece.start == 0 ? kNoState : sequence.state),
+           .state_after = piece.state_after.value_or(sequence.state)});
       for (int position = end - outputs_of(piece); position < end; ++position) {
         rows.push_back({piece.sequence, position});
       }
@@ -104,7 +161,8 @@ Transcript play(Program& program, const Script& script) {
 }
 
 Transcript play(Backend& backend, const graph::Graph& graph, const Script& script) {
-  return play(*backend.compile(graph, capacity_for(script)), script);
+  const Script placed = with_memory_for(graph, script);
+  return play(*backend.compile(graph, capacity_for(placed)), placed);
 }
 
 }  // namespace scoria::testing

@@ -3,6 +3,7 @@
 
 #include <compare>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "backend/backend.h"
@@ -14,6 +15,10 @@ struct Sequence {
   std::vector<int32_t> tokens;  // by position
   std::vector<int32_t> pages;
   Sampling sampling;
+
+  // See with_memory_for().
+  std::vector<int32_t> window_pages;  // each as it is while the sequence holds it
+  int32_t state = kNoState;
 };
 
 // A segment of Script::sequences[sequence].
@@ -25,11 +30,16 @@ struct Piece {
   int start;
   int count;
   int outputs = kEveryRow;
+
+  // In place of the sequence's own state.
+  std::optional<int32_t> state_before;
+  std::optional<int32_t> state_after;
 };
 
 struct Script {
   std::vector<Sequence> sequences;
   std::vector<std::vector<Piece>> steps;
+  int window = 0;  // window pages that it has left behind are played as kNoPage
 };
 
 struct RowId {
@@ -58,11 +68,19 @@ std::vector<Piece> prompt_then_generate(int sequence, int prompt_length, int len
 // Step i holds the i-th piece of each lane that has one.
 std::vector<std::vector<Piece>> side_by_side(const std::vector<std::vector<Piece>>& lanes);
 
+// The same pieces, each in a step of its own.
+Script one_at_a_time(Script script);
+
+// Gives out the states and window pages that the graph needs. A window page is used again, by any sequence,
+// in the first step that no longer reads it.
+Script with_memory_for(const graph::Graph& graph, Script script);
+
 // The smallest capacity that fits the script.
 Capacity capacity_for(const Script& script);
 
 // Runs the steps one at a time. A row that is computed twice keeps its last result.
 Transcript play(Program& program, const Script& script);
+// Compiles the graph for the script, with_memory_for() it.
 Transcript play(Backend& backend, const graph::Graph& graph, const Script& script);
 
 }  // namespace scoria::testing

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "base/floats.h"
 #include "base/random.h"
@@ -80,6 +81,15 @@ void StoredMatrix::set(int64_t row, int64_t column, float value) {
   }
 }
 
+void RepeatedMatrix::read(int64_t first, int64_t count, RowBuffers out) const {
+  for (int64_t i = 0; i < count; ++i) {
+    period_->read((first + i) % period_->rows, 1,
+                  {.values = out.values + i * format.value_bytes(columns),
+                   .scales = out.scales + i * format.scale_bytes(columns),
+                   .biases = out.biases + i * format.bias_bytes(columns)});
+  }
+}
+
 uint64_t SeededWeights::next() {
   return keyed_random(1, counter_++);
 }
@@ -121,17 +131,33 @@ std::shared_ptr<StoredMatrix> SeededWeights::matrix(int64_t rows, int64_t column
   return table(rows, columns, format, 1 / std::sqrt(static_cast<float>(columns)));
 }
 
-VectorPtr SeededWeights::bias(int length) {
+std::shared_ptr<StoredMatrix> SeededWeights::ranks(int rows, int columns, float gap) {
+  auto stored = std::make_shared<StoredMatrix>(rows, columns, kF32);
+  std::vector<int> order(columns);
+  std::iota(order.begin(), order.end(), -columns / 2);
+  for (int row = 0; row < rows; ++row) {
+    for (int c = 0; c < columns; ++c) {
+      std::swap(order[c], order[c + next() % (columns - c)]);
+      stored->set(row, c, gap * order[c]);
+    }
+  }
+  return stored;
+}
+
+graph::ExpertStack SeededWeights::experts(int count, int rows, int columns, WeightFormat format,
+                                          bool biased) {
+  return {.weight = matrix(count * rows, columns, format), .bias = biased ? bias(count * rows) : nullptr};
+}
+
+VectorPtr SeededWeights::vector(int length, float low, float high) {
   std::vector<float> values(length);
-  for (float& value : values) value = uniform(-1, 1);
+  for (float& value : values) value = uniform(low, high);
   return std::make_shared<const std::vector<float>>(std::move(values));
 }
 
 graph::Norm SeededWeights::norm(int length) {
-  std::vector<float> values(length);
-  for (float& value : values) value = uniform(0.5F, 1.5F);
   // An epsilon this large shows if it is left out.
-  return {.weight = std::make_shared<const std::vector<float>>(std::move(values)), .epsilon = 0.1F};
+  return {.weight = vector(length, 0.5F, 1.5F), .epsilon = 0.1F};
 }
 
 graph::Rotation rotation(int pairs) {
@@ -140,39 +166,111 @@ graph::Rotation rotation(int pairs) {
   return {std::make_shared<const std::vector<float>>(std::move(frequencies))};
 }
 
-graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table) {
-  constexpr int kHeadSize = 32;
-  constexpr int kKvWidth = 64;
-  constexpr int kHidden = 192;
-  SeededWeights weights;
-  graph::Builder builder;
-  const auto project = [&](graph::Value input, int rows, VectorPtr bias = nullptr) {
-    return builder.linear(input, weights.matrix(rows, builder.width(input), format), std::move(bias));
-  };
-  const auto heads = [&](graph::Value input, int rows) {
-    const graph::Value product = project(input, rows, weights.bias(rows));
-    return builder.rope(builder.rms_norm(product, weights.norm(kHeadSize)), rotation(kHeadSize / 2),
-                        kHeadSize);
-  };
+namespace {
 
-  const MatrixPtr head = weights.table(kDecoderVocabulary, kDecoderWidth, format);
-  graph::Value x = builder.embed(table ? table : head);
-  for (int layer = 0; layer < 2; ++layer) {
-    graph::Value normed = builder.rms_norm(x, weights.norm(kDecoderWidth));
-    const graph::Value query = heads(normed, kDecoderWidth);
-    const graph::Value key = heads(normed, kKvWidth);
-    const graph::Value mixed = builder.attention(query, key, project(normed, kKvWidth), kHeadSize, 0.18F);
-    x = builder.add(x, project(mixed, kDecoderWidth));
+// The blocks of the small models. Each adds to the residual stream.
+class SmallModel {
+ public:
+  SmallModel(WeightFormat format, const MatrixPtr& table)
+      : format_(format),
+        head_(weights_.table(kDecoderVocabulary, kDecoderWidth, format)),
+        x_(builder_.embed(table ? table : head_)) {}
 
-    normed = builder.rms_norm(x, weights.norm(kDecoderWidth));
-    const graph::Value gate = project(normed, kHidden);
-    const graph::Value hidden =
-        builder.gated_activation(gate, project(normed, kHidden), graph::Activation::silu);
-    x = builder.add(x, project(hidden, kDecoderWidth));
+  void add_attention(int window = 0) {
+    constexpr int kKvWidth = 64;
+    const graph::Value input = normed(x_);
+    const graph::Value query = heads(input, kDecoderWidth);
+    const graph::Value key = heads(input, kKvWidth);
+    const graph::Value value = project(input, kKvWidth);
+    const VectorPtr sinks = window > 0 ? weights_.bias(kDecoderWidth / kHeadSize) : nullptr;
+    add(project(builder_.attention(query, key, value, kHeadSize, 0.18F, window, sinks), kDecoderWidth));
   }
-  const graph::Value last = builder.rms_norm(builder.select_outputs(x), weights.norm(kDecoderWidth));
-  const graph::Value logits = builder.linear(last, head);
-  return std::move(builder).finish(logits);
+
+  void add_gated_delta() {
+    constexpr graph::DeltaHeads kHeads{2, 4, kHeadSize, kHeadSize};
+    const graph::Value input = normed(x_);
+    const graph::Value product = project(input, 2 * kDecoderWidth);
+    const graph::Value mixed = builder_.convolution(product, weights_.bias(2 * kDecoderWidth * 4), true);
+    const graph::Value decay = project(input, kHeads.value_heads);
+    const graph::Value strength = project(input, kHeads.value_heads);
+    const VectorPtr rates = weights_.vector(kHeads.value_heads, -0.2F, -0.01F);
+    const graph::Value recalled =
+        builder_.gated_delta(mixed, decay, strength, rates, weights_.bias(kHeads.value_heads), kHeads);
+    const graph::Value by_head = builder_.rms_norm(recalled, weights_.norm(kHeadSize));
+    add(project(builder_.gated_activation(project(input, kDecoderWidth), by_head, kSilu), kDecoderWidth));
+  }
+
+  void add_mlp() {
+    constexpr int kHidden = 192;
+    const graph::Value input = normed(x_);
+    const graph::Value gate = project(input, kHidden);
+    add(project(builder_.gated_activation(gate, project(input, kHidden), kSilu), kDecoderWidth));
+  }
+
+  // The router moves the weights, and the token alone decides the choice.
+  void add_experts() {
+    constexpr int kCount = 6;
+    constexpr int kHidden = 64;
+    const graph::Value ranks = builder_.embed(weights_.ranks(kDecoderVocabulary, kCount, 1));
+    const graph::Value input = normed(x_);
+    const graph::Value nudges =
+        builder_.linear(input, weights_.table(kCount, kDecoderWidth, format_, 0.005F));
+    const graph::Value routes =
+        builder_.route(builder_.add(ranks, nudges),
+                       {.chosen = 3, .score = graph::Routing::Score::softmax, .normalize = true});
+    const graph::ExpertStack gate = weights_.experts(kCount, kHidden, kDecoderWidth, format_);
+    const graph::ExpertStack up = weights_.experts(kCount, kHidden, kDecoderWidth, format_);
+    add(builder_.experts(input, routes, kCount, gate, up,
+                         weights_.experts(kCount, kDecoderWidth, kHidden, format_), kSilu));
+  }
+
+  graph::Graph finish() {
+    const graph::Value logits = builder_.linear(normed(builder_.select_outputs(x_)), head_);
+    return std::move(builder_).finish(logits);
+  }
+
+ private:
+  static constexpr int kHeadSize = 32;
+  static constexpr graph::Activation kSilu = graph::Activation::silu;
+
+  void add(graph::Value term) { x_ = builder_.add(x_, term); }
+  graph::Value normed(graph::Value input) { return builder_.rms_norm(input, weights_.norm(kDecoderWidth)); }
+
+  graph::Value project(graph::Value input, int rows, VectorPtr bias = nullptr) {
+    return builder_.linear(input, weights_.matrix(rows, builder_.width(input), format_), std::move(bias));
+  }
+
+  graph::Value heads(graph::Value input, int rows) {
+    const graph::Value product = project(input, rows, weights_.bias(rows));
+    return builder_.rope(builder_.rms_norm(product, weights_.norm(kHeadSize)), rotation(kHeadSize / 2),
+                         kHeadSize);
+  }
+
+  WeightFormat format_;
+  SeededWeights weights_;
+  graph::Builder builder_;
+  MatrixPtr head_;
+  graph::Value x_;
+};
+
+}  // namespace
+
+graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table) {
+  SmallModel model(format, table);
+  for (int layer = 0; layer < 2; ++layer) {
+    model.add_attention();
+    model.add_mlp();
+  }
+  return model.finish();
+}
+
+graph::Graph small_hybrid(WeightFormat format) {
+  SmallModel model(format, nullptr);
+  model.add_gated_delta();
+  model.add_attention(kHybridWindow);
+  model.add_experts();
+  model.add_attention();
+  return model.finish();
 }
 
 }  // namespace scoria::testing

@@ -1,4 +1,4 @@
-// Seeded weights and a small model, made without any of the product's quantizers.
+// Seeded weights and small models, made without any of the product's quantizers.
 #pragma once
 
 #include <memory>
@@ -28,6 +28,18 @@ class StoredMatrix final : public Matrix {
   std::vector<std::byte> values, scales, biases;
 };
 
+// The rows of another matrix, over and over.
+class RepeatedMatrix final : public Matrix {
+ public:
+  RepeatedMatrix(MatrixPtr period, int64_t row_count)
+      : Matrix("repeated", row_count, period->columns, period->format), period_(std::move(period)) {}
+
+  void read(int64_t first, int64_t count, RowBuffers out) const override;
+
+ private:
+  MatrixPtr period_;
+};
+
 // Hands out different numbers on each call, and the same ones in each run.
 class SeededWeights {
  public:
@@ -38,7 +50,11 @@ class SeededWeights {
                                       float size = 1);
   // Scaled so that a product is about as large as its input.
   std::shared_ptr<StoredMatrix> matrix(int64_t rows, int64_t columns, WeightFormat format);
-  VectorPtr bias(int length);
+  // Each row is a shuffle of numbers `gap` apart, so that rounding cannot change their order.
+  std::shared_ptr<StoredMatrix> ranks(int rows, int columns, float gap);
+  graph::ExpertStack experts(int count, int rows, int columns, WeightFormat format, bool biased = false);
+  VectorPtr vector(int length, float low, float high);
+  VectorPtr bias(int length) { return vector(length, -1, 1); }
   graph::Norm norm(int length);
 
  private:
@@ -54,5 +70,10 @@ inline constexpr int kDecoderWidth = 128;
 
 // Two layers with everything that fusion folds. Without a `table`, the head is tied to the embedding.
 graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table = nullptr);
+
+inline constexpr int kHybridWindow = 40;
+
+// A gated delta layer, a windowed attention with sinks, a full attention, and experts.
+graph::Graph small_hybrid(WeightFormat format);
 
 }  // namespace scoria::testing
