@@ -122,12 +122,14 @@ Trial average(const std::vector<Trial>& trials) {
   return mean;
 }
 
-// A step reads the weights once for the whole batch, and each sequence's KV at its mean length.
+// A step reads the weights once for the whole batch, and each sequence's state and KV at its mean length.
 Bandwidth measure_bandwidth(Engine& engine, const Options& options, double generation_tps) {
   const EngineInfo& info = engine.info();
+  const MemoryBudget& memory = info.memory;
+  const int length = options.prompt_tokens + options.generation_tokens / 2;
   const int64_t bytes =
-      info.model.weight_bytes_per_token / options.batch_size +
-      info.memory.kv_bytes_per_token * (options.prompt_tokens + options.generation_tokens / 2);
+      info.model.weight_bytes_per_token / options.batch_size + memory.kv_bytes_per_token * length +
+      memory.sliding_bytes_per_token * std::min(length, memory.sliding_window) + memory.state_bytes;
   const double limit = engine::measure_bandwidth(engine);
   return {.bytes_per_token = bytes, .bytes_per_second = limit, .share = bytes * generation_tps / limit};
 }
@@ -239,9 +241,12 @@ Engine start_engine(const Options& options) {
 void warn_if_batch_is_split(const MemoryBudget& memory, const Options& options) {
   const int64_t sequence_bytes =
       memory.kv_bytes_per_token * (options.prompt_tokens + options.generation_tokens);
-  if (memory.kv_bytes >= sequence_bytes * options.batch_size) return;
-  warn(formatted("the KV budget holds {} of the {} sequences, so they will take turns",
-                 memory.kv_bytes / sequence_bytes, options.batch_size));
+  int64_t sequences = memory.seats > 0 ? memory.seats : options.batch_size;
+  if (sequence_bytes > 0)
+    sequences = std::min(sequences, (memory.kv_bytes - memory.seats_bytes) / sequence_bytes);
+  if (sequences >= options.batch_size) return;
+  warn(formatted("the KV budget holds {} of the {} sequences, so they will take turns", sequences,
+                 options.batch_size));
 }
 
 void run_remote(const Options& options) {

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <memory>
 
 #include "apps/commands/commands.h"
@@ -38,15 +39,30 @@ JsonValue as_json(const EngineOptions& settings, const EngineInfo& info) {
                             {"weight_bytes", memory.weight_bytes},
                             {"scratch_bytes", memory.scratch_bytes},
                             {"kv_bytes_per_token", memory.kv_bytes_per_token},
+                            {"sliding_window", memory.sliding_window},
+                            {"sliding_bytes_per_token", memory.sliding_bytes_per_token},
+                            {"state_bytes", memory.state_bytes},
+                            {"seats", memory.seats},
                             {"needed_bytes", memory.needed_bytes},
                             {"limit_bytes", memory.limit_bytes},
                             {"fits", memory.fits()}});
 }
 
+std::string describe_kv(const MemoryBudget& memory) {
+  std::string text =
+      formatted("{} for a full window, {} a token",
+                readable_bytes(memory.needed_bytes - memory.weight_bytes - memory.scratch_bytes),
+                readable_bytes(memory.kv_bytes_per_token));
+  if (memory.seats == 0) return text;
+  const int64_t sliding_bytes =
+      memory.sliding_bytes_per_token * std::min(memory.sliding_window, memory.context);
+  return text + formatted(" and {} a sequence or snapshot, with room for {}",
+                          readable_bytes(sliding_bytes + memory.state_bytes), memory.seats);
+}
+
 std::string as_text(const EngineOptions& settings, const EngineInfo& info) {
   const ModelInfo& model = info.model;
   const MemoryBudget& memory = info.memory;
-  const int64_t window_bytes = memory.needed_bytes - memory.weight_bytes - memory.scratch_bytes;
   return table({
       {"Path", settings.model.string()},
       {"Family",
@@ -58,8 +74,7 @@ std::string as_text(const EngineOptions& settings, const EngineInfo& info) {
       {"Weights", formatted("{} in {}{}", readable_bytes(memory.weight_bytes), model.weight_format,
                             settings.random_weights ? ", going by the config" : "")},
       {"Scratch", readable_bytes(memory.scratch_bytes)},
-      {"KV", formatted("{} for a full window, {} a token", readable_bytes(window_bytes),
-                       readable_bytes(memory.kv_bytes_per_token))},
+      {"KV", describe_kv(memory)},
       {"Total",
        formatted("{} of {}: {}", readable_bytes(memory.needed_bytes), readable_bytes(memory.limit_bytes),
                  memory.fits() ? "fits" : "does not fit; try --q-bits or a smaller --max-context")},

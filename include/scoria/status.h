@@ -34,11 +34,18 @@ struct MemoryBudget {
   int64_t limit_bytes = 0;  // what the engine may use in all
   int64_t weight_bytes = 0;
   int64_t scratch_bytes = 0;
-  int64_t kv_bytes = 0;  // at most: pages are taken as they are needed
-  int64_t kv_bytes_per_token = 0;
-  int64_t needed_bytes = 0;  // weights, scratch and the KV of one sequence that fills the window
+  int64_t kv_bytes = 0;            // at most, windows and states included: they are taken as they are needed
+  int64_t kv_bytes_per_token = 0;  // in the layers that see every token
+  int64_t needed_bytes = 0;  // weights, scratch, and one sequence that fills the window with one snapshot
   int context = 0;           // the window: tokens in a prompt and its reply
   int max_batch = 0;
+
+  // Sliding-window and recurrent layers take a fixed amount for each sequence, and for each snapshot.
+  int sliding_window = 0;  // tokens; 0 without such layers
+  int64_t sliding_bytes_per_token = 0;
+  int64_t state_bytes = 0;  // of all the recurrent layers
+  int seats = 0;            // sequences and snapshots that fit at once; 0 if the model has neither kind
+  int64_t seats_bytes = 0;  // their share of kv_bytes
 
   bool fits() const { return needed_bytes <= limit_bytes; }
 };
@@ -66,6 +73,14 @@ struct Statistics {
   int64_t generated_tokens = 0;
   int64_t preemptions = 0;
   int64_t evictions = 0;  // pages
+
+  // For sliding-window and recurrent layers: in the budget, held by requests, and held for later ones.
+  int window_pages = 0;
+  int window_pages_in_use = 0;
+  int states = 0;
+  int states_in_use = 0;
+  int snapshots = 0;
+  int64_t snapshot_evictions = 0;  // since the start
 };
 
 struct Health {

@@ -1,6 +1,7 @@
 scoria_library(engine
   SOURCES core.cpp engine.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp placement.cpp
-          reply_writer.cpp scheduler.cpp step_loop.cpp stop_strings.cpp text_codec.cpp validation.cpp
+          reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
+          stop_strings.cpp text_codec.cpp validation.cpp
   PUBLIC scoria_state
   PRIVATE scoria_chat scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 

@@ -104,6 +104,9 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
 RequestHandle engine::Core::submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,
                                    Clock::time_point submitted) {
   Task task = make_task(request, std::move(tokens), info);
+  task.boundaries = find_boundaries(task.tokens, info.model.end_tokens, [&](Token token) {
+    return codec.has_tokenizer() && codec.tokenizer().is_marker(token);
+  });
   ReplyWriter writer(request, static_cast<int>(task.tokens.size()), codec, info.model.end_tokens, submitted);
   RequestHandle handle;
   handle.control_ = loop->submit(std::move(task), std::move(writer), std::move(on_event));

@@ -16,7 +16,18 @@ constexpr int kSmallestUsefulContext = 1024;
 // Bounds the tables that a back end keeps by page, when a small model meets a large budget.
 constexpr int64_t kMaxPages = 1 << 20;
 
-SchedulerOptions scheduling_for(const Backend& backend, const EngineOptions& options, int context) {
+// A seat is the window pages and the state of one sequence or snapshot.
+constexpr int kMaxSnapshots = 1024;
+constexpr int kFewestSnapshotsWanted = 16;
+// A window that nobody chose makes way for this many more seats, if they take at most a quarter of the room.
+constexpr int kSeatsBeforeContext = 6;
+// A seat is of little use without pages for about this many tokens.
+constexpr int kTokensForASeat = 2048;
+// However tight the memory, a slice has window pages for this many rows.
+constexpr int kShortestSliceRows = 512;
+
+SchedulerOptions scheduling_for(const Model& model, const Backend& backend, const EngineOptions& options,
+                                int context) {
   const int batch = options.max_batch;
   const auto most_rows =
       static_cast<int>(std::min<int64_t>(backend.preferred_rows(), int64_t{batch} * context));
@@ -28,8 +39,8 @@ SchedulerOptions scheduling_for(const Backend& backend, const EngineOptions& opt
       .capacity = {.rows = rows,
                    .sequences = batch,
                    .outputs = std::min(rows, batch - 1 + kPageTokens),
-                   .context = context,
-                   .pages = ceil_div(context, kPageTokens)},
+                   .context = context},
+      .window = longest_window(model.graph),
       .prefill_rows = prefill_rows,
       .streaming_rows = streaming_rows,
       .prefix_cache = options.prefix_cache,
@@ -37,19 +48,125 @@ SchedulerOptions scheduling_for(const Backend& backend, const EngineOptions& opt
   };
 }
 
-// With pages for one sequence.
-MemoryBudget budget_for(const Model& model, const Backend& backend, const Capacity& capacity, int64_t limit) {
-  const MemoryEstimate estimate = backend.estimate(model.graph, capacity);
-  const int64_t kv_bytes = capacity.pages * estimate.page_bytes;
-  return {.limit_bytes = limit,
-          .weight_bytes = estimate.weight_bytes,
-          .scratch_bytes = estimate.scratch_bytes,
-          .kv_bytes = kv_bytes,
-          .kv_bytes_per_token = ceil_div<int64_t>(estimate.page_bytes, kPageTokens),
-          .needed_bytes = estimate.weight_bytes + estimate.scratch_bytes + kv_bytes,
-          .context = capacity.context,
-          .max_batch = capacity.sequences};
-}
+// Divides what the weights and scratch leave among pages, window pages and states. Each pool takes its memory
+// as it is first used and never returns it, so their sizes together must stay within the limit.
+class Division {
+ public:
+  Division(const Model& model, const Backend& backend, const SchedulerOptions& scheduling, int64_t limit)
+      : scheduling_(scheduling),
+        is_recurrent_(!model.graph.recurrent_states.empty()),
+        context_pages_(ceil_div(scheduling.capacity.context, kPageTokens)),
+        limit_(limit),
+        shares_{.pages = context_pages_,
+                .seats = scheduling.window > 0 || is_recurrent_ ? (scheduling.prefix_cache ? 2 : 1) : 0,
+                .slice_rows = std::min(scheduling.prefill_rows, kShortestSliceRows)},
+        estimate_(backend.estimate(model.graph, capacity(shares_))),
+        least_bytes_(bytes(shares_)) {}
+
+  // Whether one sequence fits and, if it needs a seat, leaves some for others.
+  bool fits_in_company() const {
+    const int seats = std::min(kSeatsBeforeContext, seats_wanted() - shares_.seats);
+    return least_bytes_ + std::min(seats * seat_bytes(), room() / 4) <= room();
+  }
+
+  // Seats first, then longer slices, and pages get the rest.
+  void spend_the_rest(bool is_budget_given, bool runs_on_host) {
+    // The cache would grow to fill whatever it is given.
+    const int64_t budget = runs_on_host && !is_budget_given ? room() / 2 : room();
+    const int64_t batch_pages = std::min(int64_t{context_pages_} * scheduling_.capacity.sequences, kMaxPages);
+    const auto accept = [&](const Shares& more) {
+      const bool fits = bytes(more) <= budget;
+      if (fits) shares_ = more;
+      return fits;
+    };
+    for (Shares more = shares_; ++more.seats <= seats_wanted();) {
+      const int64_t pages = more.seats * std::min(context_pages_, kTokensForASeat / kPageTokens);
+      more.pages = std::max(more.pages, std::min(pages, batch_pages));
+      if (!accept(more)) break;
+    }
+    for (Shares more = shares_; (more.slice_rows += kPageTokens) <= scheduling_.prefill_rows;) {
+      if (!accept(more)) break;
+    }
+    int64_t pages = std::min(int64_t{context_pages_} * shares_.seats, kMaxPages);  // if they take no memory
+    if (estimate_.page_bytes > 0) {
+      pages = std::min(shares_.pages + (budget - bytes(shares_)) / estimate_.page_bytes,
+                       is_budget_given ? kMaxPages : batch_pages);
+    }
+    shares_.pages = std::max(shares_.pages, pages);
+  }
+
+  SchedulerOptions scheduling() const {
+    SchedulerOptions scheduling = scheduling_;
+    scheduling.capacity = capacity(shares_);
+    return scheduling;
+  }
+
+  MemoryBudget budget() const {
+    return {.limit_bytes = limit_,
+            .weight_bytes = estimate_.weight_bytes,
+            .scratch_bytes = estimate_.scratch_bytes,
+            .kv_bytes = bytes(shares_),
+            .kv_bytes_per_token = ceil_div<int64_t>(estimate_.page_bytes, kPageTokens),
+            .needed_bytes = estimate_.weight_bytes + estimate_.scratch_bytes + least_bytes_,
+            .context = scheduling_.capacity.context,
+            .max_batch = scheduling_.capacity.sequences,
+            .sliding_window = scheduling_.window,
+            .sliding_bytes_per_token = ceil_div<int64_t>(estimate_.window_page_bytes, kPageTokens),
+            .state_bytes = estimate_.state_bytes,
+            .seats = shares_.seats,
+            .seats_bytes = bytes(shares_) - shares_.pages * estimate_.page_bytes};
+  }
+
+ private:
+  struct Shares {
+    int64_t pages;
+    int seats;
+    int slice_rows;  // that have window pages beyond the seats'
+  };
+
+  int64_t room() const { return limit_ - estimate_.weight_bytes - estimate_.scratch_bytes; }
+  int seat_window_pages() const { return window_span(scheduling_.window, scheduling_.capacity.context); }
+  int64_t seat_bytes() const {
+    return seat_window_pages() * estimate_.window_page_bytes + estimate_.state_bytes;
+  }
+
+  // One for each sequence and two for its snapshots, or as many snapshots as an eighth of the room holds.
+  int seats_wanted() const {
+    if (shares_.seats == 0) return 0;
+    const int batch = scheduling_.capacity.sequences;
+    if (!scheduling_.prefix_cache) return batch;
+    const auto cheap = static_cast<int>(
+        std::clamp<int64_t>(room() / 8 / std::max<int64_t>(seat_bytes(), 1), 0, kMaxSnapshots));
+    return batch + std::max({2 * batch, kFewestSnapshotsWanted, cheap});
+  }
+
+  Capacity capacity(const Shares& shares) const {
+    Capacity capacity = scheduling_.capacity;
+    capacity.pages = static_cast<int>(shares.pages);
+    capacity.states = is_recurrent_ ? shares.seats : 0;
+    if (scheduling_.window > 0) {
+      const int64_t seats = shares.seats;
+      capacity.window_pages =
+          static_cast<int>(std::min({seats * seat_window_pages() + shares.slice_rows / kPageTokens,
+                                     seats * context_pages_, kMaxPages}));
+    }
+    return capacity;
+  }
+
+  int64_t bytes(const Shares& shares) const {
+    const Capacity counts = capacity(shares);
+    return counts.pages * estimate_.page_bytes + counts.window_pages * estimate_.window_page_bytes +
+           counts.states * estimate_.state_bytes;
+  }
+
+  SchedulerOptions scheduling_;
+  bool is_recurrent_;
+  int context_pages_;
+  int64_t limit_;
+  Shares shares_;  // at first, those of one sequence that fills the context and one snapshot
+  MemoryEstimate estimate_;
+  int64_t least_bytes_;
+};
 
 // The largest window that fits, in whole pages, given that `too_large` does not.
 template <typename Fits>
@@ -62,21 +179,6 @@ int shrink_context(int too_large, const Fits& fits) {
     (fits(middle * kPageTokens) ? low : high) = middle;
   }
   return low * kPageTokens;
-}
-
-// Gives what is left of the limit to further pages.
-void add_spare_pages(Placement& placement, const EngineOptions& options) {
-  MemoryBudget& memory = placement.memory;
-  Capacity& capacity = placement.scheduling.capacity;
-  const int64_t page_bytes = std::max<int64_t>(memory.kv_bytes / capacity.pages, 1);
-  int64_t pages = (memory.limit_bytes - memory.weight_bytes - memory.scratch_bytes) / page_bytes;
-  if (!options.memory_bytes) {
-    // The cache would grow to fill whatever it is given.
-    pages = std::min(placement.backend->runs_on_host() ? pages / 2 : pages,
-                     int64_t{capacity.pages} * capacity.sequences);
-  }
-  capacity.pages = static_cast<int>(std::max<int64_t>(std::min(pages, kMaxPages), capacity.pages));
-  memory.kv_bytes = capacity.pages * page_bytes;
 }
 
 std::string size_text(int64_t bytes) {
@@ -96,16 +198,18 @@ Placement place(const Model& model, const EngineOptions& options, std::unique_pt
   // A tenth is left for the driver, the tokenizer and whatever else the estimate does not see.
   const int64_t free = placement.device.memory_bytes;
   const int64_t limit = options.memory_bytes ? std::min(*options.memory_bytes, free) : free - free / 10;
-  const auto try_context = [&](int context) {
-    placement.scheduling = scheduling_for(*backend, options, context);
-    placement.memory = budget_for(model, *backend, placement.scheduling.capacity, limit);
-    return placement.memory.fits();
+  const auto divide = [&](int context) {
+    return Division(model, *backend, scheduling_for(model, *backend, options, context), limit);
   };
-  if (!try_context(options.max_context.value_or(model.context_length)) && !options.max_context) {
-    try_context(shrink_context(model.context_length, try_context));
+  Division division = divide(options.max_context.value_or(model.context_length));
+  if (!options.max_context && !division.fits_in_company()) {
+    division = divide(
+        shrink_context(model.context_length, [&](int context) { return divide(context).fits_in_company(); }));
   }
+  division.spend_the_rest(options.memory_bytes.has_value(), backend->runs_on_host());
+  placement.scheduling = division.scheduling();
+  placement.memory = division.budget();
   placement.backend = std::move(backend);
-  add_spare_pages(placement, options);
   // On the host, a second step would only hold the first one's tokens back.
   placement.steps_in_flight = placement.backend->runs_on_host() ? 1 : Program::kStepsInFlight;
   return placement;

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "base/integers.h"
 
 namespace scoria::engine {
 namespace {
@@ -19,13 +18,15 @@ constexpr int kOldestFirstPeriod = 4;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), cache_(options.capacity.pages) {
+Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), memory_(options) {
   const Capacity& capacity = options.capacity;
-  invariant(capacity.pages >= ceil_div(capacity.context, kPageTokens), "one sequence can always finish");
   invariant(
       capacity.rows >= std::max(options.prefill_rows, options.streaming_rows + capacity.sequences - 1) &&
           capacity.outputs >= capacity.sequences,
       "a step has room for every sequence");
+  invariant(capacity.states == 0 || std::min({options.prefill_rows, options.streaming_rows,
+                                              capacity.outputs - capacity.sequences + 1}) >= kPageTokens,
+            "a recurrent model's prompt can go a page at a time");
   for (int slot = capacity.sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
 }
 
@@ -53,115 +54,23 @@ int Scheduler::end(SequenceId id) {
   if (sequence.slot < 0) {
     queue_.erase(std::ranges::lower_bound(queue_, id, {}, &Sequence::id));
   } else {
-    stop_running(sequence, publishable_pages(sequence));
+    stop_running(sequence, false);
   }
   sequences_.erase(id);
   return cached_tokens;
 }
 
-state::PageKey Scheduler::key_of(const Sequence& sequence, int page_index, int32_t parent) const {
-  const int start = page_index * kPageTokens;
-  state::PageKey key{.parent = parent};
-  if (!options_.ignore_roles) key.prompt_tokens = std::clamp(sequence.prompt_length - start, 0, kPageTokens);
-  std::copy_n(sequence.tokens.begin() + start, kPageTokens, key.tokens.begin());
-  if (page_index == 0) key.scope = sequence.cache_scope;
-  return key;
-}
-
-// Of the first page that is not published.
-state::PageKey Scheduler::next_key(const Sequence& sequence) const {
-  const int index = sequence.published;
-  return key_of(sequence, index, index == 0 ? kNoPage : sequence.pages[index - 1]);
-}
-
-// The full pages that a later prompt could use.
-int Scheduler::publishable_pages(const Sequence& sequence) const {
-  return std::min(sequence.planned, options_.ignore_roles ? sequence.known() : sequence.prompt_length) /
-         kPageTokens;
-}
-
-void Scheduler::publish(Sequence& sequence, int pages) {
-  if (!options_.prefix_cache) return;
-  for (; sequence.published < pages; ++sequence.published) {
-    int32_t& page = sequence.pages[sequence.published];
-    const int32_t shared = cache_.publish(page, next_key(sequence));
-    admission_is_due_ = true;
-    if (shared == page) continue;
-    if (sequence.steps_in_flight > 0) {
-      flight(planned_steps_ - 1).spent_pages.push_back(page);
-    } else {
-      cache_.release({&page, 1});
-    }
-    page = shared;
-  }
-}
-
-// A page holds no logits, so rows that must give some are computed even when they are cached.
-bool Scheduler::can_adopt_next_page(const Sequence& sequence) const {
-  return options_.prefix_cache && sequence.planned == sequence.published * kPageTokens &&
-         sequence.planned + kPageTokens <= sequence.next_output;
-}
-
-void Scheduler::adopt_cached_pages(Sequence& sequence) {
-  while (can_adopt_next_page(sequence)) {
-    const std::optional<int32_t> page = cache_.find(next_key(sequence));
-    if (!page) return;
-    cache_.hold(*page);
-    cache_.release(std::span(sequence.pages).subspan(sequence.published));  // taken, but not yet written
-    sequence.pages.resize(sequence.published++);
-    sequence.pages.push_back(*page);
-    sequence.planned += kPageTokens;
-
-    // What it computed itself before a preemption is no hit.
-    const int hits = std::max(std::min(sequence.planned, sequence.prompt_length) - sequence.furthest, 0);
-    sequence.cached_tokens += hits;
-    totals_.cached_tokens += hits;
-    sequence.furthest = std::max(sequence.furthest, sequence.planned);
-    admission_is_due_ = true;
-  }
-}
-
-// Whether the step being planned already computes it. Waiting one step then gets it from the cache.
-bool Scheduler::next_page_is_being_written(const Sequence& sequence) {
-  if (!can_adopt_next_page(sequence)) return false;
-  return std::ranges::any_of(flight(planned_steps_).parts, [&](const Flight::Part& part) {
-    const Sequence& other = *part.sequence;
-    return other.published == sequence.published && publishable_pages(other) > other.published &&
-           next_key(other) == next_key(sequence);
-  });
-}
-
-// Its tokens so far, and a page's worth more so that admitting it does not force a preemption at once.
-int Scheduler::pages_to_claim(const Sequence& sequence) {
-  return ceil_div(std::min(sequence.known() + kPageTokens, sequence.end_row), kPageTokens);
-}
-
-// Its claim, less the cached pages that a running sequence holds anyway.
-int Scheduler::pages_to_admit(const Sequence& sequence) const {
-  int shared = 0;
-  for (int32_t parent = kNoPage; (shared + 1) * kPageTokens <= sequence.next_output; ++shared) {
-    const std::optional<int32_t> page = cache_.find(key_of(sequence, shared, parent));
-    if (!page || cache_.is_idle(*page)) break;
-    parent = *page;
-  }
-  return pages_to_claim(sequence) - shared;
-}
-
 void Scheduler::admit() {
-  int unclaimed = cache_.available_pages();
-  for (const Sequence* sequence : running_) {
-    if (sequence->has_work())
-      unclaimed -= pages_to_claim(*sequence) - static_cast<int>(sequence->pages.size());
-  }
+  Claim unclaimed = memory_.unclaimed(running_);
   for (int place = 0; place < std::min<int>(queue_.size(), kQueueLookahead) && !free_slots_.empty();) {
     Sequence& sequence = *queue_[place];
-    const int pages = pages_to_admit(sequence);
-    if (pages > unclaimed) {
+    const Claim claim = memory_.claim_to_admit(sequence);
+    if (!unclaimed.covers(claim)) {
       if (sequence.has_started || sequence.overtaken >= kMaxOvertakes) break;
       ++place;
       continue;
     }
-    unclaimed -= pages;
+    unclaimed -= claim;
     queue_.erase(queue_.begin() + place);
     start_running(sequence);
     for (int passed = 0; passed < place; ++passed) ++queue_[passed]->overtaken;
@@ -176,42 +85,34 @@ void Scheduler::start_running(Sequence& sequence) {
   running_.insert(std::ranges::lower_bound(running_, sequence.id, {}, &Sequence::id), &sequence);
   if (!std::exchange(sequence.has_started, true)) {
     started_.push_back(sequence.id);
-    totals_.prompt_tokens += sequence.prompt_length;
+    prompt_tokens_ += sequence.prompt_length;
   }
-  adopt_cached_pages(sequence);
+  memory_.start(sequence, running_);
 }
 
-void Scheduler::stop_running(Sequence& sequence, int pages_to_publish) {
-  invariant(sequence.steps_in_flight == 0, "pages are released only once their steps have retired");
-  publish(sequence, pages_to_publish);
-  cache_.release(sequence.pages);
-  sequence.pages.clear();
-  sequence.published = 0;
-  sequence.planned = 0;
+void Scheduler::stop_running(Sequence& sequence, bool is_preempted) {
+  memory_.stop(sequence, is_preempted);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
   std::erase(running_, &sequence);
   admission_is_due_ = true;
 }
 
-// Its generated pages are published too, under their roles, so that it resumes from whatever survives.
 void Scheduler::preempt(Sequence& sequence) {
-  stop_running(sequence, sequence.planned / kPageTokens);
+  stop_running(sequence, true);
   queue_.insert(std::ranges::lower_bound(queue_, sequence.id, {}, &Sequence::id), &sequence);
-  ++totals_.preemptions;
+  ++preemptions_;
 }
 
-// Gives each sequence, oldest first, a page for its next row, at the expense of the youngest. The youngest
+// Gives each sequence, oldest first, pages for its next row, at the expense of the youngest. The youngest
 // itself can only wait. Returns false if the steps in flight must retire first: they may free pages, and
 // only a sequence with none in flight can be preempted.
 bool Scheduler::make_room_for_next_rows() {
   for (size_t i = 0; i < running_.size(); ++i) {
     Sequence& sequence = *running_[i];
-    if (!sequence.has_work() || sequence.has_room()) continue;
-    while (cache_.available_pages() == 0 && &sequence != running_.back()) {
+    while (sequence.has_work() && !memory_.make_room(sequence) && &sequence != running_.back()) {
       if (steps_in_flight() > 0) return false;
       preempt(*running_.back());
     }
-    if (cache_.available_pages() > 0) sequence.pages.push_back(cache_.allocate());
   }
   return true;
 }
@@ -222,19 +123,19 @@ Step Scheduler::plan() {
   started_.clear();
   prefilling_.clear();
 
-  for (Sequence* sequence : running_) publish(*sequence, publishable_pages(*sequence));
+  for (Sequence* sequence : running_) admission_is_due_ |= memory_.publish(*sequence);
   for (Sequence* sequence : running_) {
-    if (sequence->has_work()) adopt_cached_pages(*sequence);
+    if (sequence->has_work()) admission_is_due_ |= memory_.adopt(*sequence);
   }
   if (admission_is_due_) admit();
   if (!make_room_for_next_rows()) return {};
 
   for (Sequence* sequence : running_) {
-    if (!sequence->has_work() || !sequence->has_room()) continue;
-    if (sequence->is_decoding()) {
-      plan_rows(*sequence, sequence->planned + 1);
-    } else {
+    if (!sequence->has_work()) continue;
+    if (!sequence->is_decoding()) {
       prefilling_.push_back(sequence);
+    } else if (memory_.can_advance(*sequence)) {
+      plan_rows(*sequence, sequence->planned + 1);
     }
   }
   const auto decoding = static_cast<int>(segments_.size());
@@ -242,6 +143,12 @@ Step Scheduler::plan() {
                options_.capacity.outputs - decoding);
   if (!segments_.empty()) ++planned_steps_;
   return segments_;
+}
+
+// Whether the step being planned already computes them. Waiting one step then gets them from the cache.
+bool Scheduler::next_rows_are_being_written(const Sequence& sequence) {
+  return std::ranges::any_of(flight(planned_steps_),
+                             [&](const Part& part) { return memory_.will_serve(*part.sequence, sequence); });
 }
 
 // Slices of prompts, and of replies that are replayed after a preemption.
@@ -254,14 +161,14 @@ void Scheduler::plan_prefill(int rows, int outputs) {
 
   bool is_first = true;
   for (Sequence* sequence : prefilling_) {
+    if (!memory_.can_advance(*sequence)) continue;
     const int start = sequence->planned;
     const int end_of_role = start < sequence->prompt_length ? sequence->prompt_length : sequence->known();
-    const int room = (static_cast<int>(sequence->pages.size()) + cache_.available_pages()) * kPageTokens;
-    int end = std::min({end_of_role, start + rows, sequence->next_output + outputs, room});
+    int end = memory_.limit_slice(*sequence,
+                                  std::min({end_of_role, start + rows, sequence->next_output + outputs}));
     // Whole pages can be shared at once. Only the first slice may settle for less, so that some slice runs.
-    const int page_start = end - end % kPageTokens;
-    if (end < end_of_role && (page_start > start || !is_first)) end = page_start;
-    if (end <= start || next_page_is_being_written(*sequence)) continue;
+    if (end < end_of_role && (page_start(end) > start || !is_first)) end = page_start(end);
+    if (end <= start || next_rows_are_being_written(*sequence)) continue;
 
     plan_rows(*sequence, end);
     rows -= end - start;
@@ -271,7 +178,6 @@ void Scheduler::plan_prefill(int rows, int outputs) {
 }
 
 void Scheduler::plan_rows(Sequence& sequence, int end) {
-  while (sequence.pages.size() * kPageTokens < end) sequence.pages.push_back(cache_.allocate());
   const int start = sequence.planned;
   const int outputs = std::max(end - sequence.next_output, 0);
   Segment& segment = segments_.emplace_back(Segment{
@@ -281,7 +187,6 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
       .tokens = start < sequence.known()
                     ? std::span<const int32_t>(sequence.tokens).subspan(start, end - start)
                     : std::span(&kLastSampled, 1),
-      .pages = sequence.pages,
       .outputs = outputs,
       .keep_logits =
           outputs > 0 && (sequence.keep_logits || sequence.next_output + 1 < sequence.prompt_length),
@@ -290,8 +195,10 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
     segment.sampling = sequence.sampling;
     segment.sampling.edits = sequence.edits.all();
   }
-  flight(planned_steps_).parts.push_back({&sequence, sequence.next_output, outputs});
+  flight(planned_steps_).push_back({&sequence, sequence.next_output, outputs});
   ++sequence.steps_in_flight;
+  sequence.last_step = planned_steps_;
+  memory_.extend(sequence, end, segment);
   sequence.next_output += outputs;
   sequence.planned = end;
   sequence.furthest = std::max(sequence.furthest, end);
@@ -299,10 +206,11 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
 
 std::span<const RowResult> Scheduler::retire(std::span<const Output> outputs) {
   invariant(steps_in_flight() > 0, "a step is in flight");
+  admission_is_due_ |= memory_.retire(retired_steps_);
   Flight& oldest = flight(retired_steps_++);
   results_.clear();
   size_t next = 0;
-  for (const auto& [sequence, first_output, count] : oldest.parts) {
+  for (const auto& [sequence, first_output, count] : oldest) {
     invariant(next + count <= outputs.size(), "the device gave every output");
     for (int i = 0; i < count && !sequence->has_ended; ++i) {
       take_output(*sequence, first_output + i, outputs[next + i]);
@@ -311,10 +219,7 @@ std::span<const RowResult> Scheduler::retire(std::span<const Output> outputs) {
     next += count;
     if (--sequence->steps_in_flight == 0 && sequence->has_ended) end(sequence->id);
   }
-  cache_.release(oldest.spent_pages);
-  admission_is_due_ |= !oldest.spent_pages.empty();
-  oldest.parts.clear();
-  oldest.spent_pages.clear();
+  oldest.clear();
   return results_;
 }
 
@@ -341,12 +246,11 @@ void Scheduler::take_output(Sequence& sequence, int row, const Output& output) {
 }
 
 SchedulerCounters Scheduler::counters() const {
-  SchedulerCounters counters = totals_;
+  SchedulerCounters counters{memory_.counters()};
   counters.queued = static_cast<int>(queue_.size());
   counters.running = static_cast<int>(std::ranges::count(running_, false, &Sequence::has_ended));
-  counters.pages_in_use = cache_.size() - cache_.available_pages();
-  counters.pages_cached = cache_.idle_pages();
-  counters.evictions = cache_.evictions();
+  counters.prompt_tokens = prompt_tokens_;
+  counters.preemptions = preemptions_;
   return counters;
 }
 
@@ -356,34 +260,23 @@ void Scheduler::check_integrity() const {
                 std::ranges::is_sorted(running_, {}, &Sequence::id),
             "sequences keep their order of arrival");
   for (const Sequence* sequence : queue_) {
-    invariant(sequence->slot < 0 && sequence->pages.empty() && sequence->steps_in_flight == 0,
+    invariant(sequence->slot < 0 && sequence->pages.empty() && sequence->window_pages.empty() &&
+                  sequence->state == kNoState && sequence->steps_in_flight == 0,
               "a waiting sequence holds nothing");
   }
 
   std::vector<int> slots = free_slots_;
-  std::vector<int32_t> held;
   for (const Sequence* sequence : running_) {
     slots.push_back(sequence->slot);
-    held.insert(held.end(), sequence->pages.begin(), sequence->pages.end());
     invariant(sequence->planned <= std::min(sequence->next_output, sequence->known() + 1) &&
                   sequence->next_output <= sequence->end_row,
               "no row is planned that cannot be needed");
-    invariant(sequence->pages.size() >= ceil_div(sequence->planned, kPageTokens) &&
-                  sequence->pages.size() <= sequence->planned / kPageTokens + 1,
-              "pages cover the planned rows, and at most the next one");
     invariant(!sequence->has_ended || sequence->steps_in_flight > 0, "an ended sequence leaves when it can");
-    int32_t parent = kNoPage;
-    for (int i = 0; i < sequence->published; parent = sequence->pages[i++]) {
-      invariant(cache_.find(key_of(*sequence, i, parent)) == sequence->pages[i],
-                "shared pages hold its tokens");
-    }
   }
   std::ranges::sort(slots);
   invariant(slots.size() == options_.capacity.sequences && std::ranges::adjacent_find(slots) == slots.end(),
             "each slot has one owner");
-  for (const Flight& step : flights_)
-    held.insert(held.end(), step.spent_pages.begin(), step.spent_pages.end());
-  cache_.check_integrity(held);
+  memory_.check_integrity(running_);
 }
 
 }  // namespace scoria::engine

@@ -26,7 +26,9 @@ bool call_guarded(const char* name, const Function& function, Argument&& argumen
 
 StepLoop::StepLoop(Program& program, StepLoopOptions options)
     : program_(program), options_(std::move(options)), scheduler_(options_.scheduling) {
-  totals_.pages = published_.pages = options_.scheduling.capacity.pages;
+  const Capacity& capacity = options_.scheduling.capacity;
+  published_ =
+      totals_ = {.pages = capacity.pages, .window_pages = capacity.window_pages, .states = capacity.states};
   thread_ = std::thread([this] { run(); });
 }
 
@@ -207,6 +209,10 @@ void StepLoop::send_events() {
   totals_.cached_tokens = counters.cached_tokens;
   totals_.preemptions = counters.preemptions;
   totals_.evictions = counters.evictions;
+  totals_.window_pages_in_use = counters.window_pages_in_use;
+  totals_.states_in_use = counters.states_in_use;
+  totals_.snapshots = counters.snapshots;
+  totals_.snapshot_evictions = counters.snapshot_evictions;
   {
     const std::lock_guard lock(mutex_);
     published_ = totals_;

@@ -45,6 +45,7 @@ class PrefixCache {
   int32_t allocate();
 
   std::optional<int32_t> find(const PageKey& key) const;
+  bool is_published(int32_t page) const { return entries_[page].key.has_value(); }
   bool is_idle(int32_t page) const { return entries_[page].holders == 0; }
   // Adds a holder to a published page.
   void hold(int32_t page);

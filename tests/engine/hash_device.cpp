@@ -14,7 +14,7 @@ void require(bool holds, const char* rule) {
   if (!holds) throw std::logic_error(rule);
 }
 
-// What a row stores, given the digest of all that is stored before it.
+// What a row stores, given the digest of all that it reads.
 uint64_t cell(const HashDevice& device, uint64_t digest, int position, int32_t token, Role role) {
   const bool marks_role = role == Role::generated && !device.roles_agree;
   return keyed_random(digest + position, token * 2 + (marks_role ? 1 : 0));
@@ -22,6 +22,28 @@ uint64_t cell(const HashDevice& device, uint64_t digest, int position, int32_t t
 
 uint64_t absorb(uint64_t digest, uint64_t stored) {
   return mix64(digest ^ stored);
+}
+
+// What a row reads of the rows before it, through each kind of layer.
+struct Past {
+  uint64_t full = 0;
+  uint64_t window = 0;  // a sum, so that cells can leave it
+  uint64_t state = 0;
+
+  uint64_t digest(const Layers& layers) const {
+    return (layers.full ? full : 0) + (layers.window > 0 ? window : 0) + (layers.recurrent ? state : 0);
+  }
+  void add(uint64_t stored, uint64_t leaving_window) {
+    full = absorb(full, stored);
+    window += stored - leaving_window;
+    state = keyed_random(state, stored);
+  }
+};
+
+// The window pages that a segment reads or writes.
+std::span<const int32_t> window_of(const Segment& segment, int window) {
+  return window == 0 ? segment.window_pages
+                     : segment.window_pages.subspan(first_window_page(segment.start, window));
 }
 
 float logit(uint64_t digest, int token) {
@@ -41,7 +63,10 @@ int32_t draw(const HashDevice& device, uint64_t digest, const Sampling& sampling
 class HashProgram final : public Program {
  public:
   HashProgram(HashDevice device, const Capacity& capacity)
-      : device_(std::move(device)), capacity_(capacity), last_sampled_(capacity.sequences) {}
+      : device_(std::move(device)),
+        capacity_(capacity),
+        last_sampled_(capacity.sequences),
+        states_(capacity.states) {}
 
   void submit(Step step) override {
     check(step);
@@ -59,7 +84,9 @@ class HashProgram final : public Program {
   }
 
   void wipe(const Holdings& holdings) override {
-    for (const int32_t page : holdings.pages) std::fill_n(&at(page, 0), kPageTokens, 0);
+    for (const int32_t page : holdings.pages) std::fill_n(&at(cells_, page, 0), kPageTokens, 0);
+    for (const int32_t page : holdings.window_pages) std::fill_n(&at(window_cells_, page, 0), kPageTokens, 0);
+    for (const int32_t state : holdings.states) states_.at(state) = 0;
   }
 
   int64_t peak_memory_bytes() const override { return static_cast<int64_t>(cells_.size()); }
@@ -73,6 +100,8 @@ class HashProgram final : public Program {
   struct Result {
     std::vector<Output> outputs;
     std::vector<std::vector<float>> logits;
+    std::vector<int32_t> window_pages;  // that it read or wrote
+    std::vector<int32_t> states_left;   // that it read and did not write
   };
 
   void check(Step step) const {
@@ -94,27 +123,81 @@ class HashProgram final : public Program {
                   "no segment reads a page that another writes");
         }
       }
+      if (device_.layers.window > 0) check_window(step, segment, end);
+      if (device_.layers.recurrent) check_state(step, segment);
     }
     require(rows <= capacity_.rows && outputs <= capacity_.outputs, "the step fits the capacity");
   }
 
-  uint64_t& at(int32_t page, int position) {
-    cells_.resize(std::max<size_t>(cells_.size(), (page + 1) * kPageTokens));
-    return cells_[page * kPageTokens + position % kPageTokens];
+  void check_window(Step step, const Segment& segment, int end) const {
+    const int window = device_.layers.window;
+    require(segment.window_pages.size() >= ceil_div(end, kPageTokens), "window pages cover it");
+    const auto [lowest, highest] = std::ranges::minmax(window_of(segment, window));
+    require(lowest >= 0 && highest < capacity_.window_pages, "window pages exist");
+    for (int index = segment.start / kPageTokens; index < ceil_div(end, kPageTokens); ++index) {
+      const int32_t page = segment.window_pages[index];
+      for (const Segment& other : step) {
+        require(std::ranges::count(window_of(other, window), page) == (&other == &segment ? 1 : 0),
+                "no segment reads a window page that another writes");
+      }
+      require(index * kPageTokens < segment.start || queued_.empty() ||
+                  std::ranges::count(queued_.front().window_pages, page) == 0,
+              "a window page is not begun again while a step in flight reads it");
+    }
+  }
+
+  void check_state(Step step, const Segment& segment) const {
+    require((segment.state_before == kNoState) == (segment.start == 0), "only position 0 has no state");
+    require(segment.role == Role::generated || segment.start % kPageTokens == 0, "prompt rows start a page");
+    for (const Segment& other : step) {
+      require(&other == &segment ||
+                  (other.state_before != segment.state_after && other.state_after != segment.state_after),
+              "no segment uses a state that another writes");
+    }
+    require(queued_.empty() || std::ranges::count(queued_.front().states_left, segment.state_after) == 0,
+            "a state is not written while a step in flight reads it");
+  }
+
+  static uint64_t& at(std::vector<uint64_t>& cells, int32_t page, int position) {
+    cells.resize(std::max<size_t>(cells.size(), (page + 1) * kPageTokens));
+    return cells[page * kPageTokens + position % kPageTokens];
+  }
+
+  uint64_t& in_page(const Segment& segment, int position) {
+    return at(cells_, segment.pages[position / kPageTokens], position);
+  }
+
+  uint64_t& in_window(const Segment& segment, int position) {
+    return at(window_cells_, segment.window_pages[position / kPageTokens], position);
+  }
+
+  Past read_past(const Segment& segment) {
+    Past past;
+    for (int position = 0; position < segment.start; ++position) {
+      past.full = absorb(past.full, in_page(segment, position));
+      if (segment.start - position < device_.layers.window) past.window += in_window(segment, position);
+    }
+    if (segment.state_before != kNoState) past.state = states_.at(segment.state_before);
+    return past;
   }
 
   void run(const Segment& segment, Result& result) {
-    const auto stored = [&](int position) -> uint64_t& {
-      return at(segment.pages[position / kPageTokens], position);
-    };
-    uint64_t digest = 0;
-    for (int position = 0; position < segment.start; ++position) digest = absorb(digest, stored(position));
+    const Layers& layers = device_.layers;
+    std::ranges::copy(window_of(segment, layers.window), std::back_inserter(result.window_pages));
+    if (segment.state_before != segment.state_after) result.states_left.push_back(segment.state_before);
 
+    Past past = read_past(segment);
     for (int row = 0; row < segment.tokens.size(); ++row) {
       const int position = segment.start + row;
       const bool is_fed_back = segment.tokens[row] == kLastSampled;
       const int32_t input = is_fed_back ? last_sampled_.at(segment.slot) : segment.tokens[row];
-      digest = absorb(digest, stored(position) = cell(device_, digest, position, input, segment.role));
+      const uint64_t stored = cell(device_, past.digest(layers), position, input, segment.role);
+      const uint64_t digest = absorb(past.digest(layers), stored);
+      in_page(segment, position) = stored;
+      if (layers.window > 0) in_window(segment, position) = stored;
+      const int leaving = position + 1 - layers.window;
+      past.add(stored, layers.window > 0 && leaving >= 0 ? in_window(segment, leaving) : 0);
+      if (layers.recurrent) states_.at(segment.state_after) = past.state;
       if (row + segment.outputs < segment.tokens.size()) continue;
 
       std::vector<LogitEdit> edits(device_.vocabulary);
@@ -139,6 +222,8 @@ class HashProgram final : public Program {
   Capacity capacity_;
   std::vector<int32_t> last_sampled_;
   std::vector<uint64_t> cells_;
+  std::vector<uint64_t> window_cells_;
+  std::vector<uint64_t> states_;
   std::deque<Result> queued_;
   Result returned_;
 };
@@ -159,6 +244,9 @@ class HashBackend final : public Backend {
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) override {
     if (device_.on_compile) device_.on_compile();
     device_.vocabulary = graph[graph.logits].width;
+    device_.layers = {.full = kv_values_per_token(graph) > 0,
+                      .window = longest_window(graph),
+                      .recurrent = !graph.recurrent_states.empty()};
     return make_program(device_, capacity);
   }
 
@@ -182,13 +270,17 @@ ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt, 
   ExpectedRun run{.tokens = std::move(prompt)};
   std::vector<LogitEdit> edits(device.vocabulary);
   for (const LogitEdit& edit : sampling.edits) edits[edit.token].bias = edit.bias;
-  uint64_t digest = 0;
+  Past past;
+  std::vector<uint64_t> cells;
   for (int position = 0; position < run.tokens.size(); ++position) {
     const int32_t token = run.tokens[position];
     const Role role = position < prompt_length ? Role::prompt : Role::generated;
     edits[token].seen = 1;
     edits[token].generated += role == Role::generated ? 1 : 0;
-    digest = absorb(digest, cell(device, digest, position, token, role));
+    cells.push_back(cell(device, past.digest(device.layers), position, token, role));
+    const uint64_t digest = absorb(past.digest(device.layers), cells.back());
+    const int leaving = position + 1 - device.layers.window;
+    past.add(cells.back(), device.layers.window > 0 && leaving >= 0 ? cells[leaving] : 0);
     run.first_logit.push_back(logit(digest, 0));
     if (position + 1 >= prompt_length && run.tokens.size() < prompt_length + max_tokens) {
       run.tokens.push_back(draw(device, digest, sampling, edits));

@@ -1,5 +1,5 @@
-// A device whose outputs are a hash of what its pages really hold, so that any wrong page, role, position,
-// seed or edit changes them.
+// A device whose outputs are a hash of what its pages, window pages and states really hold, so that any
+// wrong or stale one of them changes the outputs, as does a wrong role, position, seed or edit.
 #pragma once
 
 #include <functional>
@@ -12,9 +12,17 @@
 
 namespace scoria::testing {
 
+// The kinds of layer that a model has.
+struct Layers {
+  bool full = true;
+  int window = 0;
+  bool recurrent = false;
+};
+
 struct HashDevice {
   std::string id = "hash";
-  int vocabulary = 16;
+  int vocabulary = 16;  // a back end takes these two from its graph
+  Layers layers;
   bool roles_agree = false;
   bool runs_on_host = false;
   int preferred_rows = 128;

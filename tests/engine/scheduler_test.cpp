@@ -10,7 +10,12 @@
 namespace scoria::engine {
 namespace {
 
+using testing::Layers;
 using Tokens = std::vector<int32_t>;
+
+// The test's chat template ends each message with a marker, and opens a reply with another.
+constexpr int32_t kEndOfTurn = 16;
+constexpr int32_t kThink = 17;
 
 struct Ask {
   Tokens prompt;
@@ -38,19 +43,26 @@ SchedulerOptions options_with(int pages, int sequences = 4, int context = 256) {
 // Drives a scheduler on the hash device, and holds every row to what its sequence would get alone.
 class Rig {
  public:
-  explicit Rig(const SchedulerOptions& options, int depth = 2)
-      : scheduler(options), device_{.roles_agree = options.ignore_roles}, depth_(depth) {
+  explicit Rig(const SchedulerOptions& options, int depth = 2, bool has_full_layers = true)
+      : scheduler(options),
+        device_{.vocabulary = kThink + 1,
+                .layers = {has_full_layers, options.window, options.capacity.states > 0},
+                .roles_agree = options.ignore_roles},
+        depth_(depth) {
     program_ = testing::make_program(device_, options.capacity);
   }
 
   SequenceId add(const Ask& ask) {
-    const SequenceId id = scheduler.add({.tokens = ask.prompt,
-                                         .max_tokens = ask.max_tokens,
-                                         .score_prompt = ask.score_prompt,
-                                         .keep_logits = true,
-                                         .sampling = ask.sampling,
-                                         .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
-                                         .cache_scope = ask.scope});
+    const auto is_marker = [](int32_t token) { return token >= kEndOfTurn; };
+    const SequenceId id =
+        scheduler.add({.tokens = ask.prompt,
+                       .max_tokens = ask.max_tokens,
+                       .score_prompt = ask.score_prompt,
+                       .keep_logits = true,
+                       .sampling = ask.sampling,
+                       .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
+                       .cache_scope = ask.scope,
+                       .boundaries = find_boundaries(ask.prompt, {&kEndOfTurn, 1}, is_marker)});
     std::vector<LogitEdit> bias;
     bias.reserve(ask.bias.size());
     for (const auto& [token, amount] : ask.bias) bias.push_back({.token = token, .bias = amount});
@@ -90,7 +102,8 @@ class Rig {
 
   void run() {
     while (!open.empty() || scheduler.steps_in_flight() > 0) turn();
-    EXPECT_EQ(scheduler.counters().pages_in_use, 0);
+    const SchedulerCounters counters = scheduler.counters();
+    EXPECT_EQ(counters.pages_in_use + counters.window_pages_in_use + counters.states_in_use, 0);
   }
 
   Answer answer(const Ask& ask) {
@@ -271,6 +284,235 @@ TEST(Scheduler, AConversationStaysCachedThroughSideRequests) {
   EXPECT_EQ(rig.answer({.prompt = text(2040, 0)}).cached_tokens, 1984);
 }
 
+struct Mix {
+  const char* name;
+  Layers layers;
+};
+
+constexpr Mix kMixes[] = {
+    {"full_window", {.window = 64}},
+    {"full_recurrent", {.recurrent = true}},
+    {"full_window_recurrent", {.window = 50, .recurrent = true}},
+    {"window", {.full = false, .window = 33}},
+    {"recurrent", {.full = false, .recurrent = true}},
+    {"window_recurrent", {.full = false, .window = 20, .recurrent = true}},
+};
+
+// Adds window pages and states for `seats` sequences and snapshots, and window pages for `slice_pages` more.
+void add_seats(SchedulerOptions& options, const Layers& layers, int seats, int slice_pages) {
+  options.window = layers.window;
+  options.capacity.states = layers.recurrent ? seats : 0;
+  if (layers.window == 0) return;
+  options.capacity.window_pages = seats * window_span(layers.window, options.capacity.context) + slice_pages;
+}
+
+Tokens message(int length, unsigned seed) {
+  return text(length - 1, seed) + Tokens{kEndOfTurn};
+}
+
+// As with Qwen, the history has only the start of it.
+const Tokens kReplyHeader = {1, 2, 3};
+const Tokens kGenerationPrompt = kReplyHeader + Tokens{kThink, 4};
+
+class Snapshots : public ::testing::TestWithParam<Mix> {
+ protected:
+  Rig open(int seats = 16) {
+    add_seats(options, layers, seats, 4);
+    return Rig(options, 2, layers.full);
+  }
+
+  // The tokens of `prompt` that were computed.
+  static int read(Rig& rig, const Tokens& prompt, int max_tokens = 1) {
+    const int64_t before = rig.rows[Role::prompt];
+    const int cached = rig.answer({.prompt = prompt, .max_tokens = max_tokens}).cached_tokens;
+    EXPECT_EQ(rig.rows[Role::prompt] - before, prompt.size() - cached);
+    return static_cast<int>(prompt.size()) - cached;
+  }
+
+  const Layers layers = GetParam().layers;
+  SchedulerOptions options = options_with(1000, 4, 8192);
+};
+
+TEST_P(Snapshots, ASequenceHoldsOnlyItsWindowAndOneState) {
+  options.prefix_cache = false;
+  Rig rig = open();
+  int32_t highest_page = kNoPage;
+  rig.on_step = [&](Step step) {
+    for (const int32_t page : step[0].window_pages) highest_page = std::max(highest_page, page);
+    EXPECT_EQ(step[0].state_after, layers.recurrent ? 0 : kNoState);
+  };
+  rig.answer({.prompt = text(1000, 0), .max_tokens = 300});
+  EXPECT_EQ(rig.steps, 8 + 299);
+  EXPECT_LT(highest_page, 2 + 2 * 4) << "the window, and two slices in flight";
+  EXPECT_EQ(rig.scheduler.counters().snapshots, 0);
+}
+
+TEST_P(Snapshots, EveryTurnReadsOnlyWhatChangedThoughTheLastIsRewritten) {
+  for (const int seats : {2, 16}) {
+    for (const bool ignore_roles : {false, true}) {
+      options.ignore_roles = ignore_roles;
+      Rig rig = open(seats);
+      Tokens history = message(300, 0);
+      for (unsigned turn = 1; turn <= 10; ++turn) {
+        const Tokens added = kReplyHeader + message(60, turn) + message(40 + turn * 7, 100 + turn);
+        const int unchanged = turn == 1 ? 0 : page_start(static_cast<int>(history.size()) - 1);
+        history = history + added;
+        const Tokens prompt = history + kGenerationPrompt;
+        const int64_t steps = rig.steps;
+        EXPECT_EQ(read(rig, prompt, 80), prompt.size() - unchanged) << seats << " seats, turn " << turn;
+        EXPECT_LE(rig.steps - steps, 79 + (turn == 1 ? 5 : 3)) << "a turn ends one slice early at most";
+      }
+    }
+  }
+}
+
+TEST_P(Snapshots, AToolLoopReusesItsRepliesWhereRolesDoNotMatter) {
+  for (const bool ignore_roles : {false, true}) {
+    options.ignore_roles = ignore_roles;
+    Rig rig = open();
+    Tokens prompt = message(200, 0) + kGenerationPrompt;
+    int unchanged = 0;
+    for (unsigned call = 1; call <= 10; ++call) {
+      const Answer answer = rig.answer({.prompt = prompt, .max_tokens = 200, .stop_after = 100});
+      EXPECT_LE(unchanged - answer.cached_tokens, kPageTokens + 1) << "call " << call;
+      unchanged = static_cast<int>(ignore_roles ? answer.tokens.size() : prompt.size() - 5);
+      prompt = answer.tokens + message(70, call) + kGenerationPrompt;
+    }
+  }
+}
+
+TEST_P(Snapshots, ALongToolLoopMayBeRewrittenFromItsStart) {
+  Rig rig = open(8);
+  const Tokens question = message(1000, 0);
+  Tokens history = question;
+  for (unsigned call = 1; call <= 40; ++call) {
+    read(rig, history + kGenerationPrompt);
+    history = history + kGenerationPrompt + message(30, call) + message(60, 100 + call);
+  }
+  EXPECT_GT(rig.scheduler.counters().snapshot_evictions, 10);
+  EXPECT_EQ(rig.answer({.prompt = question + kReplyHeader + message(500, 99)}).cached_tokens, 992);
+}
+
+TEST_P(Snapshots, TheLastMessageMayBeRegeneratedOrEdited) {
+  Rig rig = open();
+  const Tokens history = message(100, 0) + message(300, 1) + message(250, 2);
+  const Tokens prompt = history + message(200, 3) + kGenerationPrompt;
+  read(rig, prompt);
+  EXPECT_EQ(read(rig, prompt), 855 - 832);
+  EXPECT_EQ(read(rig, history + message(200, 4) + kGenerationPrompt), 855 - 640);
+  EXPECT_EQ(read(rig, message(100, 0) + message(50, 5) + kGenerationPrompt), 155 - 96);
+}
+
+TEST_P(Snapshots, ManyConversationsShareOneSystemPrompt) {
+  Rig rig = open(6);
+  for (unsigned user = 1; user <= 30; ++user) {
+    Tokens history = message(1000, 0) + message(100, user);
+    EXPECT_EQ(read(rig, history + kGenerationPrompt), user == 1 ? 1105 : 1105 - 992);
+    history = history + kReplyHeader + message(50, 0) + message(50, 1);
+    EXPECT_EQ(read(rig, history + kGenerationPrompt), 1208 - 1088);
+  }
+}
+
+TEST_P(Snapshots, ARawPromptMayBeRepeatedExtendedOrBranched) {
+  Rig rig = open();
+  read(rig, text(500, 0));
+  EXPECT_EQ(rig.steps, layers.recurrent ? 5 : 4) << "a window is kept without ending a slice";
+  EXPECT_EQ(rig.scheduler.counters().snapshots, 1);
+  EXPECT_EQ(read(rig, text(500, 0)), 20);
+  EXPECT_EQ(read(rig, text(700, 0)), 220);
+  // The first branch shows where prompts part, and the second gains by it.
+  EXPECT_EQ(read(rig, text(300, 0) + text(100, 1)), 400);
+  EXPECT_EQ(read(rig, text(300, 0) + text(100, 2)), 400 - 288);
+  EXPECT_EQ(rig.answer({.prompt = text(500, 0), .scope = "other"}).cached_tokens, 0);
+}
+
+TEST_P(Snapshots, ALongMessageThatChangesLateIsNotReadFromItsStart) {
+  Rig rig = open();
+  read(rig, text(8000, 0));
+  EXPECT_EQ(rig.scheduler.counters().snapshots, 3);
+  EXPECT_EQ(read(rig, text(7900, 0) + text(100, 1)), 8000 - 6144);
+}
+
+TEST_P(Snapshots, RequestsThatArriveTogetherComputeWhatTheyShareOnce) {
+  Rig samples = open();
+  Rig questions = open();
+  for (unsigned seed = 1; seed <= 4; ++seed) {
+    samples.add({.prompt = text(400, 0), .max_tokens = 5, .sampling = {.seed = seed}});
+    questions.add({.prompt = text(300, 0) + text(100, seed), .max_tokens = 5});
+  }
+  samples.run();
+  questions.run();
+  EXPECT_EQ(samples.rows[Role::prompt], 384 + 4 * 16);
+  EXPECT_EQ(questions.rows[Role::prompt], 288 + 4 * 112);
+}
+
+TEST_P(Snapshots, AnAbortedPrefillContinuesFromItsSlices) {
+  Rig rig = open();
+  const SequenceId id = rig.add({.prompt = text(500, 0)});
+  while (rig.steps < 2) rig.turn();
+  rig.end(id);
+  rig.run();
+  EXPECT_EQ(read(rig, text(500, 0)), 500 - 256);
+  EXPECT_EQ(rig.scheduler.counters().snapshots, 1);
+}
+
+TEST_P(Snapshots, NoneIsTakenAfterASurplusStep) {
+  options.ignore_roles = true;
+  Rig rig = open();
+  const Tokens history = rig.answer({.prompt = text(40, 0), .max_tokens = 100, .stop_after = 56}).tokens;
+  EXPECT_EQ(rig.rows[Role::generated], 56) << "the surplus row fills the third page";
+  EXPECT_EQ(rig.answer({.prompt = history + text(40, 1)}).cached_tokens, 64);
+}
+
+TEST_P(Snapshots, AConversationOutlastsCrowdsOfSideRequests) {
+  for (const int seats : {2, 5}) {
+    options.ignore_roles = true;
+    Rig rig = open(seats);
+    read(rig, text(4000, 0));
+    for (unsigned seed = 1; seed <= 30; ++seed) rig.add({.prompt = text(70, seed), .max_tokens = 40});
+    rig.run();
+    EXPECT_GT(rig.scheduler.counters().snapshot_evictions, 20);
+    EXPECT_EQ(read(rig, text(4040, 0)), 4040 - 3968) << seats << " seats";
+  }
+}
+
+TEST_P(Snapshots, AConversationThatNobodyReturnsToAgesOut) {
+  Rig rig = open(2);
+  read(rig, text(1000, 0));
+  Tokens history;
+  int last_read = 0;
+  for (unsigned turn = 1; turn <= 20; ++turn) {
+    history = history + text(40, turn);
+    last_read = read(rig, history);
+  }
+  EXPECT_LE(last_read, 3 * kPageTokens) << "the newcomer has the only snapshot";
+  EXPECT_EQ(read(rig, text(1000, 0)), 1000);
+}
+
+TEST_P(Snapshots, SequencesThatFitOnlySinglyAllFinish) {
+  // Short of pages, and then short of seats.
+  for (const auto& [pages, seats] : {std::pair(8, 8), {100, 1}}) {
+    options = options_with(pages);
+    Rig rig = open(seats);
+    for (unsigned seed = 0; seed < 4; ++seed) rig.add({.prompt = text(40, seed), .max_tokens = 216});
+    rig.run();
+    EXPECT_EQ(rig.scheduler.counters().preemptions > 0, pages == 8);
+    for (const auto& [id, answer] : rig.answers) EXPECT_EQ(answer.tokens.size(), 256);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, Snapshots, ::testing::ValuesIn(kMixes),
+                         [](const auto& test) { return test.param.name; });
+
+TEST(Scheduler, WindowsThatOutgrowTheirPagesArePreempted) {
+  SchedulerOptions options = options_with(100);
+  add_seats(options, {.window = 128}, 2, 2);
+  Rig rig(options);
+  for (unsigned seed = 0; seed < 4; ++seed) rig.add({.prompt = text(20, seed), .max_tokens = 236});
+  rig.run();
+  EXPECT_GT(rig.scheduler.counters().preemptions, 0);
+}
+
 // Often a cut, a repeat or a continuation of an earlier conversation, and often near a page boundary.
 Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int context, bool long_reply) {
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
@@ -278,6 +520,7 @@ Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int con
   if (below(4) != 0) ask.prompt = history[below(static_cast<int>(history.size()))];
   if (below(3) == 0) ask.prompt.resize(below(static_cast<int>(ask.prompt.size()) + 1));
   if (ask.prompt.empty() || below(3) != 0) ask.prompt = ask.prompt + text(1 + below(70), random());
+  if (below(3) == 0) ask.prompt.push_back(kEndOfTurn);
   int length = std::min(static_cast<int>(ask.prompt.size()),
                         long_reply ? 1 + below(context / 2) : context - below(50));
   if (length > kPageTokens + 1 && below(4) == 0) length -= (length - 1) % kPageTokens + below(3);
@@ -293,27 +536,32 @@ Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int con
   return ask;
 }
 
+// The rounds go through every mix of layers.
 TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
-  constexpr int kContext = 160;
-  constexpr int kRounds = 40;
+  constexpr int kRounds = 200;
+  int64_t hits_on_snapshots = 0;
   SchedulerCounters totals;
   int64_t cancellations = 0;
   for (unsigned round = 0; round < kRounds; ++round) {
     SCOPED_TRACE(round);
     std::mt19937 random(round);
-    SchedulerOptions options = options_with(5 + random() % 20, 1 + random() % 8, kContext);
-    options.prefill_rows = 20 + random() % 100;
-    options.streaming_rows = 1 + random() % 70;
-    options.capacity.outputs = options.capacity.sequences + random() % 40;
+    const Layers layers = round % 7 == 0 ? Layers{} : kMixes[round % 7 - 1].layers;
+    const int context = round % 11 < 8 ? 160 : 320;
+    const int least_rows = layers.recurrent ? kPageTokens : 1;
+    SchedulerOptions options = options_with(context / kPageTokens + random() % 20, 1 + random() % 8, context);
+    add_seats(options, layers, 1 + random() % 10, random() % 4);
+    options.prefill_rows = std::max<int>(20 + random() % 100, least_rows);
+    options.streaming_rows = least_rows + random() % 70;
+    options.capacity.outputs = options.capacity.sequences - 1 + least_rows + random() % 40;
     options.prefix_cache = round % 8 != 7;
     options.ignore_roles = round % 3 == 0;
-    Rig rig(options, round % 5 == 0 ? 1 : 2);
+    Rig rig(options, round % 5 == 0 ? 1 : 2, layers.full);
 
     const bool is_crowded = round % 4 == 1;  // with long replies that run out of pages
     std::vector<Tokens> history(6);
     for (int events = 0; events < 100'000 / kRounds;) {
       if (rig.open.size() < 12 && random() % 4 == 0) {
-        rig.add(random_ask(random, history, kContext, is_crowded || random() % 16 == 0));
+        rig.add(random_ask(random, history, context, is_crowded || random() % 16 == 0));
         ++events;
       } else if (!rig.open.empty() && random() % (is_crowded ? 200 : 24) == 0) {
         rig.end(std::next(rig.open.begin(), random() % rig.open.size())->first);
@@ -328,13 +576,16 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
     rig.run();
     totals.preemptions += rig.scheduler.counters().preemptions;
     totals.evictions += rig.scheduler.counters().evictions;
-    totals.cached_tokens += rig.scheduler.counters().cached_tokens;
+    totals.snapshot_evictions += rig.scheduler.counters().snapshot_evictions;
+    (round % 7 == 0 ? totals.cached_tokens : hits_on_snapshots) += rig.scheduler.counters().cached_tokens;
   }
   // The run means something only if it went down these paths often.
   EXPECT_GT(cancellations, 5'000);
   EXPECT_GT(totals.preemptions, 1'000);
   EXPECT_GT(totals.evictions, 10'000);
-  EXPECT_GT(totals.cached_tokens, 500'000);
+  EXPECT_GT(totals.snapshot_evictions, 10'000);
+  EXPECT_GT(totals.cached_tokens, 70'000);
+  EXPECT_GT(hits_on_snapshots, 150'000);
 }
 
 }  // namespace

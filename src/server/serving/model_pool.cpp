@@ -16,7 +16,8 @@ constexpr std::chrono::milliseconds kTick(100);
 void add_counters(Statistics& total, const Statistics& part) {
   for (const auto counter :
        {&Statistics::steps, &Statistics::requests, &Statistics::prompt_tokens, &Statistics::cached_tokens,
-        &Statistics::generated_tokens, &Statistics::preemptions, &Statistics::evictions}) {
+        &Statistics::generated_tokens, &Statistics::preemptions, &Statistics::evictions,
+        &Statistics::snapshot_evictions}) {
     total.*counter += part.*counter;
   }
 }

@@ -1,0 +1,70 @@
+// A request as the scheduler sees it, and the limits that it is scheduled within.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "backend/step.h"
+#include "engine/logit_edits.h"
+#include "engine/snapshot_plan.h"
+
+namespace scoria::engine {
+
+// Rises with the order of arrival, which is also the order of priority.
+using SequenceId = int64_t;
+
+struct SchedulerOptions {
+  // It must cover one sequence that fills the context. It has states only if the model has recurrent layers.
+  Capacity capacity;
+  int window = 0;          // the model's longest, or 0
+  int prefill_rows = 1;    // in a step in which nobody decodes
+  int streaming_rows = 1;  // of prefill, beside decoding
+  bool prefix_cache = true;
+  // Whether a page may serve a sequence whose tokens had other roles than those that it was written with.
+  bool ignore_roles = false;
+};
+
+// What a request asks for, once it is validated.
+struct Task {
+  std::vector<int32_t> tokens;  // the prompt, and in the scheduler the reply after it
+  int max_tokens = 0;           // fits the context together with the prompt
+  bool score_prompt = false;
+  bool keep_logits = false;  // of generated tokens
+  Sampling sampling;         // without edits
+  LogitEdits edits;
+  std::string cache_scope;
+  std::vector<int> boundaries;  // from find_boundaries(); may be empty
+};
+
+// Row r takes token r in, and its logits predict token r + 1.
+struct Sequence : Task {
+  SequenceId id = 0;
+  int prompt_length = 0;
+  int end_row = 0;      // one past the last row that it may ever need
+  int next_output = 0;  // the first row whose logits are wanted and not yet planned
+  int planned = 0;      // rows that are in its pages, or will be once the steps in flight have run
+  int furthest = 0;     // the most that `planned` has been
+  int cached_tokens = 0;
+
+  int slot = -1;  // -1 while queued
+  int steps_in_flight = 0;
+  int64_t last_step = 0;  // that it had rows in
+  int overtaken = 0;      // by later arrivals, while it waited for memory
+  bool has_started = false;
+  bool has_ended = false;
+
+  // These are SequenceMemory's.
+  std::vector<int32_t> pages;
+  int published = 0;                  // leading pages that are in the cache
+  std::vector<int32_t> window_pages;  // indexed as `pages` is
+  int behind_window = 0;              // leading window pages that it has given back, now kNoPage
+  int32_t state = kNoState;           // after the planned rows
+  SnapshotPlan snapshots;
+
+  int known() const { return static_cast<int>(tokens.size()); }
+  bool has_work() const { return !has_ended && next_output < end_row; }
+  bool is_decoding() const { return planned >= prompt_length && planned == next_output; }
+};
+
+}  // namespace scoria::engine
