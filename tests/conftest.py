@@ -1,5 +1,6 @@
 """Fixtures that the Python tests share. Run them through `./dev test` or `./dev exec pytest`."""
 
+import functools
 import os
 from pathlib import Path
 
@@ -23,3 +24,11 @@ def real_model():
         return Path(snapshot_download(REAL_MODEL, allow_patterns=["*.json", "*.safetensors"]))
     except OSError as error:
         pytest.skip(f"{REAL_MODEL} cannot be downloaded: {error}")
+
+
+@pytest.fixture(scope="session")
+def tiny_checkpoint(tmp_path_factory):
+    """From a name in models/tiny_configs.py to the folder of a seeded checkpoint, with a byte tokenizer."""
+    from models.tiny_checkpoints import write_checkpoint  # imports transformers, which takes seconds
+
+    return functools.cache(lambda name: write_checkpoint(name, tmp_path_factory.mktemp(name)))

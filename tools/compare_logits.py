@@ -13,7 +13,6 @@ It needs only torch and transformers. The tests of the models use its parts too.
 
 import argparse
 import json
-import math
 import subprocess
 import sys
 import tempfile
@@ -24,6 +23,7 @@ from typing import Any
 
 import torch
 import transformers
+from seeded_models import load_reference, reference_logits, seeded_model, seeded_tokens
 
 # Of the mean KL divergence, in nats.
 FLOAT_BOUND = 0.002
@@ -31,7 +31,6 @@ QUANTIZED_BOUND = 0.005
 # Near-uniform predictions would meet those bounds whatever the model computed.
 MIN_DISTANCE_FROM_UNIFORM = 1.5
 
-LOGIT_DEVIATION = 2.5
 GROUP_SIZE = 64
 ROLES = ("prompt", "generated")
 
@@ -89,44 +88,6 @@ def mean_kl(expected: torch.Tensor, actual: torch.Tensor) -> float:
 
 def distance_from_uniform(logits: torch.Tensor) -> float:
     return mean_kl(logits, logits.new_zeros(1).expand_as(logits))
-
-
-def seeded_tokens(count: int, vocabulary: int) -> list[int]:
-    tokens: list[int] = torch.randint(
-        vocabulary, (count,), generator=torch.Generator().manual_seed(1)
-    ).tolist()
-    return tokens
-
-
-def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation: float = 1) -> Any:
-    """A model whose products keep their input's size, and in which no norm or bias is trivial.
-
-    Sharper attention amplifies rounding from layer to layer. At a `score_deviation` of 1 a model of some 28
-    layers is about as sensitive to it as a trained one, and at 2 a model of two layers is.
-    """
-    with torch.device(device):
-        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
-    generator = torch.Generator(device).manual_seed(0)
-    for name, parameter in model.float().named_parameters():
-        values = parameter.data
-        if values.ndim == 2:
-            values.normal_(0, 1 / math.sqrt(values.shape[1]), generator=generator)
-        else:
-            values.normal_(0 if name.endswith(".bias") else 1, 0.2, generator=generator)
-        if name.endswith(("embed_tokens.weight", "lm_head.weight")):
-            values *= LOGIT_DEVIATION
-        if name.endswith(("q_proj.weight", "q_norm.weight")):
-            values *= score_deviation
-    return model
-
-
-def load_reference(folder: Path, device: str = "cpu") -> Any:
-    return transformers.AutoModelForCausalLM.from_pretrained(folder).to(device).float().eval()
-
-
-def reference_logits(model: Any, tokens: Sequence[int]) -> torch.Tensor:
-    with torch.no_grad():
-        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
 
 
 def affine_round_trip(weight: torch.Tensor, bits: int, group_size: int, stored: torch.dtype) -> torch.Tensor:

@@ -81,7 +81,10 @@ std::optional<bool> Config::find_flag(std::string_view key) const {
 }
 
 std::optional<Config> Config::find_object(std::string_view key) const {
-  if (!has(key)) return std::nullopt;
+  return has(key) ? std::optional(object(key)) : std::nullopt;
+}
+
+Config Config::object(std::string_view key) const {
   if (!has_object(key)) refuse(ErrorKind::invalid_model, key, "an object");
   Config nested = *this;
   nested.object_ = find(key);

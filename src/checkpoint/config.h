@@ -31,6 +31,7 @@ class Config {
   int integer(std::string_view key, int min, int max) const;
   double number(std::string_view key, double min, double max) const;
   std::string text(std::string_view key) const;
+  Config object(std::string_view key) const;
 
   // One value, a list or lists within lists, flattened. Empty if the key is absent.
   std::vector<int64_t> integers(std::string_view key) const;

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
 #include "base/floats.h"
+#include "checkpoint/matrix_views.h"
 
 namespace scoria {
 namespace {
@@ -21,28 +23,23 @@ void unpack_stream(const std::byte* stream, std::span<uint8_t> out) {
 
 class StackedMatrix final : public Matrix {
  public:
-  StackedMatrix(std::string joined_name, int64_t total_rows, std::vector<MatrixPtr> parts)
-      : Matrix(std::move(joined_name), total_rows, parts[0]->columns, parts[0]->format),
-        parts_(std::move(parts)) {}
+  StackedMatrix(std::string joined_name, std::vector<MatrixPtr> parts, std::vector<int64_t> ends)
+      : Matrix(std::move(joined_name), ends.back(), parts[0]->columns, parts[0]->format),
+        parts_(std::move(parts)),
+        ends_(std::move(ends)) {}
 
   void read(int64_t first, int64_t count, RowBuffers out) const override {
-    int64_t part_start = 0;
-    for (const MatrixPtr& part : parts_) {
-      const int64_t begin = std::max(first, part_start);
-      const int64_t end = std::min(first + count, part_start + part->rows);
-      if (begin < end) {
-        const int64_t done = begin - first;
-        part->read(begin - part_start, end - begin,
-                   {.values = out.values + done * format.value_bytes(columns),
-                    .scales = out.scales + done * format.scale_bytes(columns),
-                    .biases = out.biases + done * format.bias_bytes(columns)});
-      }
-      part_start += part->rows;
+    size_t index = std::ranges::upper_bound(ends_, first) - ends_.begin();
+    for (int64_t row = first; row < first + count; row = ends_[index++]) {
+      const Matrix& part = *parts_[index];
+      part.read(row - (ends_[index] - part.rows), std::min(first + count, ends_[index]) - row,
+                at_row(*this, out, row - first));
     }
   }
 
  private:
   std::vector<MatrixPtr> parts_;
+  std::vector<int64_t> ends_;  // the row after each part
 };
 
 }  // namespace
@@ -108,13 +105,18 @@ void MatrixRows::dequantize(int64_t row, std::span<float> out) const {
 }
 
 MatrixPtr stack_rows(std::vector<MatrixPtr> parts) {
-  std::string name;
+  const Matrix& first = *parts[0];
+  std::vector<int64_t> ends;
   int64_t rows = 0;
   for (const MatrixPtr& part : parts) {
-    name += (name.empty() ? "" : "+") + part->name;
-    rows += part->rows;
+    if (part->format != first.format) {
+      fail(ErrorKind::unsupported, "{} is {} and {} is {}; expected one format for both",
+           printable(first.name), to_string(first.format), printable(part->name), to_string(part->format));
+    }
+    ends.push_back(rows += part->rows);
   }
-  return std::make_shared<StackedMatrix>(std::move(name), rows, std::move(parts));
+  std::string name = formatted("{} and {} more", first.name, parts.size() - 1);
+  return std::make_shared<StackedMatrix>(std::move(name), std::move(parts), std::move(ends));
 }
 
 }  // namespace scoria

@@ -27,7 +27,13 @@ const std::optional<Quantization>& QuantizationRecipe::of(std::string_view modul
   return names(module) ? by_module.at(bare_name(module)) : usual;
 }
 
+bool has_mxfp4_experts(const Config& config) {
+  const std::optional<Config> object = config.find_object("quantization_config");
+  return object && !config.has("quantization") && object->find_text("quant_method") == "mxfp4";
+}
+
 QuantizationRecipe read_quantization_recipe(const Config& config) {
+  if (has_mxfp4_experts(config)) return {.mxfp4_experts = true};
   // MLX repeats its object as quantization_config, the key under which other libraries describe theirs.
   const std::optional<Config> object =
       config.find_object(config.has("quantization") ? "quantization" : "quantization_config");

@@ -132,8 +132,8 @@ class RandomMatrix final : public Matrix {
 }  // namespace
 
 MatrixPtr random_matrix(std::string name, int64_t rows, int64_t columns, const WeightFormat& format,
-                        uint64_t key) {
-  const float deviation = 1 / std::sqrt(static_cast<float>(columns));
+                        uint64_t key, float gain) {
+  const float deviation = gain / std::sqrt(static_cast<float>(columns));
   return std::make_shared<RandomMatrix>(std::move(name), rows, columns, format, key, deviation);
 }
 

@@ -1,3 +1,4 @@
+#include "base/integers.h"
 #include "base/random.h"
 #include "checkpoint/quantization_recipe.h"
 #include "checkpoint/random_matrix.h"
@@ -5,6 +6,8 @@
 
 namespace scoria {
 namespace {
+
+constexpr float kMixerGain = 1.0F / 32;
 
 FloatType declared_float_type(const Config& config) {
   const char* key = config.has("dtype") ? "dtype" : "torch_dtype";
@@ -27,23 +30,27 @@ class RandomWeights final : public Weights {
     return key;
   }
 
-  WeightFormat format_of(const std::string& module, int64_t columns) const {
-    if (const std::optional<Quantization>& quantization = recipe_.of(module)) {
-      const WeightFormat format = quantized_format(*quantization, type_, ErrorKind::invalid_argument);
-      if (columns % format.group_size == 0) return format;
-    }
-    return WeightFormat::plain(type_);
+  WeightFormat format_of(MatrixRequest request) const {
+    std::optional<Quantization> quantization = recipe_.of(request.module);
+    if (request.count && recipe_.mxfp4_experts) quantization = {.mode = "mxfp4"};
+    if (recipe_.names(request.module)) request.kind = MatrixKind::ordinary;  // its entry has the last word
+    return quantization ? converted_format(request, *quantization, type_) : WeightFormat::plain(type_);
   }
 
-  MatrixPtr make_matrix(const std::string& module, int64_t rows, int64_t columns) override {
-    return random_matrix(module, rows, columns, format_of(module, columns), key_of(module));
+  MatrixPtr make_matrix(const MatrixRequest& request) override {
+    return random_matrix(request.module, request.count.value_or(1) * request.rows, request.columns,
+                         format_of(request), key_of(request.module),
+                         request.kind == MatrixKind::mixer_output ? kMixerGain : 1);
   }
 
-  std::vector<float> make_vector(const std::string& name, int64_t size, VectorKind kind) override {
+  std::vector<float> make_array(const std::string& name, const std::vector<int64_t>& shape,
+                                VectorKind kind) override {
     const uint64_t key = key_of(name);
-    std::vector<float> values(size, kind == VectorKind::gain ? 1 : 0);
-    for (int64_t i = 0; i < size; ++i) {
-      values[i] += static_cast<float>(static_cast<int8_t>(keyed_random(key, i))) * 0x1p-10F;  // within 1/8
+    // Larger biases would outweigh an embedding, and send all tokens to the same experts.
+    const float reach = kind == VectorKind::gain ? 0x1p-3F : kind == VectorKind::bias ? 0x1p-9F : 1;
+    std::vector<float> values(checked_product(shape).value_or(0), kind == VectorKind::gain ? 1 : 0);
+    for (size_t i = 0; i < values.size(); ++i) {
+      values[i] += static_cast<float>(static_cast<int8_t>(keyed_random(key, i))) / 128 * reach;
     }
     return values;
   }
@@ -59,7 +66,8 @@ std::unique_ptr<Weights> open_random_weights(uint64_t seed, const Config& config
                                              const std::optional<Quantization>& quantization) {
   return std::make_unique<RandomWeights>(
       seed, declared_float_type(config),
-      quantization ? QuantizationRecipe{.usual = quantization} : read_quantization_recipe(config));
+      quantization ? QuantizationRecipe{.usual = quantization, .mxfp4_experts = has_mxfp4_experts(config)}
+                   : read_quantization_recipe(config));
 }
 
 }  // namespace scoria

@@ -19,6 +19,13 @@ struct MatrixTensors {
 // none.
 MatrixPtr stored_matrix(std::string name, int64_t rows, int64_t columns, MatrixTensors tensors);
 
-std::vector<float> read_vector(const Tensor& tensor, int64_t size);
+// The same for tensors with a leading axis of `count`, whose members the result stacks by rows.
+MatrixPtr stored_stack(std::string name, int64_t count, int64_t rows, int64_t columns, MatrixTensors tensors);
+
+// OpenAI's mxfp4 `blocks`, U8 [count, rows, columns / 32, 16], described as the U32 words that MLX sees in
+// them.
+Tensor blocks_as_words(Tensor blocks, int64_t count, int64_t rows, int64_t columns);
+
+std::vector<float> read_array(const Tensor& tensor, const std::vector<int64_t>& shape);
 
 }  // namespace scoria

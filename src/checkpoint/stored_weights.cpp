@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "checkpoint/matrix_views.h"
 #include "checkpoint/quantization_recipe.h"
 #include "checkpoint/quantizer.h"
 #include "checkpoint/shards.h"
@@ -35,6 +36,10 @@ class StoredWeights final : public Weights {
   }
 
   bool lacks(const std::string& name) const override { return !unused_.contains(bare_name(name)); }
+
+  std::vector<int64_t> stored_shape(const std::string& name) const override {
+    return lacks(name) ? std::vector<int64_t>() : unused_.at(bare_name(name)).shape;
+  }
 
   void skip(const std::string& module) override {
     const std::string prefix = bare_name(module) + ".";
@@ -92,30 +97,48 @@ class StoredWeights final : public Weights {
     if (!unlisted_difference_) unlisted_difference_ = std::move(difference);
   }
 
-  MatrixPtr quantize_at_load(MatrixPtr matrix) {
+  MatrixPtr quantize_at_load(MatrixPtr matrix, const MatrixRequest& request) {
     if (matrix->format.encoding != Encoding::plain) {
       fail(ErrorKind::invalid_argument,
            "the checkpoint is quantized already ({} is {}); leave out the --q- options",
            printable(matrix->name), to_string(matrix->format));
     }
-    const WeightFormat format =
-        quantized_format(*at_load_, matrix->format.float_type, ErrorKind::invalid_argument);
-    if (matrix->columns % format.group_size == 0) return quantize(std::move(matrix), format);
+    const WeightFormat format = converted_format(request, *at_load_, matrix->format.float_type);
+    if (format.encoding != Encoding::plain) return quantize(std::move(matrix), format);
     if (!first_left_as_floats_) first_left_as_floats_ = matrix->name;
     return matrix;
   }
 
-  MatrixPtr make_matrix(const std::string& module, int64_t rows, int64_t columns) override {
-    MatrixTensors tensors{.values = take(module + ".weight")};
+  MatrixPtr take_matrix(const MatrixRequest& request) {
+    const auto& [module, count, rows, columns, kind, axes] = request;
+    MatrixTensors tensors{.values = take(count && !lacks(module) ? module : module + ".weight")};
+    if (count && axes == Axes::in_out) {
+      return transpose_each(stored_stack(module, *count, /*rows=*/request.columns, /*columns=*/request.rows,
+                                         std::move(tensors)),
+                            *count);
+    }
     tensors.scales = take_if_present(module + ".scales");
     tensors.biases = take_if_present(module + ".biases");
-    MatrixPtr stored = stored_matrix(module, rows, columns, std::move(tensors));
-    check_against_recipe(*stored);
-    return at_load_ ? quantize_at_load(std::move(stored)) : stored;
+    return count ? stored_stack(module, *count, rows, columns, std::move(tensors))
+                 : stored_matrix(module, rows, columns, std::move(tensors));
   }
 
-  std::vector<float> make_vector(const std::string& name, int64_t size, VectorKind /*kind*/) override {
-    return read_vector(take(name), size);
+  MatrixPtr make_matrix(const MatrixRequest& request) override {
+    const auto& [module, count, rows, columns, kind, axes] = request;
+    // As in mlx-lm, these stay as they are while the rest of the model is quantized.
+    if (count && !lacks(module + "_blocks")) {
+      return stored_stack(module, *count, rows, columns,
+                          {.values = blocks_as_words(take(module + "_blocks"), *count, rows, columns),
+                           .scales = take(module + "_scales")});
+    }
+    MatrixPtr stored = take_matrix(request);
+    check_against_recipe(*stored);
+    return at_load_ ? quantize_at_load(std::move(stored), request) : stored;
+  }
+
+  std::vector<float> make_array(const std::string& name, const std::vector<int64_t>& shape,
+                                VectorKind /*kind*/) override {
+    return read_array(take(name), shape);
   }
 
   std::filesystem::path folder_;

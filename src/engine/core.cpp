@@ -44,12 +44,24 @@ DeviceInfo describe(const DeviceDescription& device) {
           .automatic = device.rank >= 0};
 }
 
+// Those that only the tokenizer can tell. `end_tokens` stays sorted.
+void add_end_tokens(const engine::TextCodec& codec, const Model& model, std::vector<Token>& end_tokens) {
+  if (!codec.has_tokenizer()) return;
+  const auto add = [&](std::optional<Token> token) {
+    if (token && !std::ranges::binary_search(end_tokens, *token)) {
+      end_tokens.insert(std::ranges::lower_bound(end_tokens, *token), *token);
+    }
+  };
+  add(codec.end_token());
+  for (const std::string& marker : model.end_markers) add(codec.tokenizer().token_id(marker));
+}
+
 EngineInfo describe(const Model& model, const engine::Placement& placement) {
   return {
       .model = {.family = model.family,
                 .weight_format = commonest_format(model.graph),
                 .parameters = model.parameter_count,
-                .layers = static_cast<int>(model.graph.states.size()),
+                .layers = model.layers,
                 .vocabulary = model.vocabulary_size,
                 .context_length = model.context_length,
                 .weight_bytes_per_token = graph::weight_bytes_per_token(model.graph),
@@ -91,10 +103,7 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   program = backend->compile(model.graph, placement.scheduling.capacity);
 
   codec = loading_codec.get();
-  std::vector<Token>& end_tokens = info.model.end_tokens;
-  if (const auto token = codec.end_token(); token && !std::ranges::binary_search(end_tokens, *token)) {
-    end_tokens.insert(std::ranges::lower_bound(end_tokens, *token), *token);
-  }
+  add_end_tokens(codec, model, info.model.end_tokens);
   loop.emplace(*program, StepLoopOptions{.scheduling = placement.scheduling,
                                          .steps_in_flight = placement.steps_in_flight,
                                          .max_queue = options.max_queue,

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "base/integers.h"
+#include "checkpoint/matrix_views.h"
+
 namespace scoria::graph {
 namespace {
 
@@ -138,12 +141,12 @@ void fold_residual(Rewrite& rewrite, Operation& operation) {
   }
 }
 
-// Joins the bare products that read this one's input, in its format, into one taller product.
+// Joins the bare products that read this one's input, in its format, into one taller product. Rows of zeros
+// align each part.
 void join_siblings(Rewrite& rewrite, Operation& operation) {
   auto* first = std::get_if<Linear>(&operation);
   const auto is_joinable = [&](const Linear* op) {
     return is_bare(op) && op->weight->format == first->weight->format && !rewrite.graph[op->output].parent &&
-           op->weight->rows % kColumnAlignment == 0 &&
            std::ranges::count(rewrite.readers(op->output), nullptr) < 2;
   };
   if (!is_joinable(first)) return;
@@ -159,6 +162,10 @@ void join_siblings(Rewrite& rewrite, Operation& operation) {
   std::vector<float> bias;
   int width = 0;
   for (const Linear* sibling : siblings) {
+    if (const int padding = round_up(width, kColumnAlignment) - width; padding > 0) {
+      parts.push_back(zero_rows(*sibling->weight, padding));
+      width += padding;
+    }
     ValueInfo& slice = values[static_cast<size_t>(sibling->output)];
     slice.parent = joined;
     slice.column = width;

@@ -31,8 +31,10 @@ Model load_model(const std::filesystem::path& path, const LoadOptions& options) 
 
   Model model{.family = config.text("model_type"),
               .graph = std::move(architecture.graph),
+              .layers = architecture.layers,
               .context_length = architecture.context_length,
-              .parameter_count = weights->parameter_count()};
+              .parameter_count = weights->parameter_count(),
+              .end_markers = std::move(architecture.end_markers)};
   model.vocabulary_size = model.graph[model.graph.logits].width;
   models::read_generation_config(config, is_file ? std::nullopt : std::optional(path), model);
   return model;

@@ -34,12 +34,15 @@ struct SamplingDefaults {
 struct Model {
   std::string family;  // the config's model_type
   graph::Graph graph;
+  int layers = 0;
   int vocabulary_size = 0;  // logits in a row, which may be more than the tokenizer's tokens
   int context_length = 0;
   int64_t parameter_count = 0;
   // Of config.json and generation_config.json: sorted, distinct and within the vocabulary. The tokenizer may
   // name one more.
   std::vector<int32_t> end_tokens;
+  // The text of tokens that end a turn in this family, whether or not its configs list them.
+  std::vector<std::string> end_markers;
   SamplingDefaults sampling;
 };
 

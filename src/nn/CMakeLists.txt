@@ -1,3 +1,3 @@
 scoria_library(nn
-  SOURCES decoder.cpp layers.cpp rope.cpp
+  SOURCES decoder.cpp experts.cpp layers.cpp rope.cpp
   PUBLIC scoria_graph)

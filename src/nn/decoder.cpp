@@ -4,84 +4,101 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "nn/rope.h"
 
 namespace scoria::nn {
 namespace {
 
-constexpr int kMaxLayers = 1024;
 constexpr int kMaxVocabularySize = 1 << 22;
 constexpr int kMaxHiddenSize = 1 << 16;
-constexpr int kMaxMlpWidth = 1 << 19;
-constexpr int kMaxHeads = 1024;
-constexpr int kMaxHeadSize = 1024;
-
-graph::Activation read_activation(const Config& config) {
-  const std::string name = config.find_text("hidden_act").value_or("silu");
-  if (name != "silu" && name != "swish") config.refuse(ErrorKind::unsupported, "hidden_act", "silu");
-  return graph::Activation::silu;
-}
 
 }  // namespace
+
+int read_kv_heads(const Config& config, std::string_view key, int query_heads, int usual) {
+  const int kv_heads = config.find_integer(key, 1, kMaxHeads).value_or(usual);
+  if (query_heads % kv_heads != 0) {
+    config.refuse(ErrorKind::invalid_model, key,
+                  formatted("a divisor of num_attention_heads, {}", query_heads));
+  }
+  return kv_heads;
+}
+
+int read_head_size(const Config& config, std::string_view key, int usual) {
+  const int head_size = config.find_integer(key, 2, kMaxHeadSize).value_or(usual);
+  if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {
+    config.refuse(ErrorKind::invalid_model, key,
+                  formatted("heads of an even size from 2 to {}, not {}", kMaxHeadSize, head_size));
+  }
+  return head_size;
+}
 
 DecoderSpec read_decoder(const Config& config, const DecoderDefaults& defaults) {
   const int hidden_size = config.integer("hidden_size", 1, kMaxHiddenSize);
   const int query_heads = config.integer("num_attention_heads", 1, kMaxHeads);
-  const int kv_heads = config.find_integer("num_key_value_heads", 1, kMaxHeads).value_or(query_heads);
-  if (query_heads % kv_heads != 0) {
-    config.refuse(ErrorKind::invalid_model, "num_key_value_heads",
-                  formatted("a divisor of num_attention_heads, {}", query_heads));
-  }
-  const int head_size = config.find_integer("head_dim", 2, kMaxHeadSize)
-                            .value_or(defaults.head_size.value_or(hidden_size / query_heads));
-  if (head_size < 2 || head_size > kMaxHeadSize || head_size % 2 != 0) {
-    config.refuse(ErrorKind::invalid_model, "head_dim",
-                  formatted("heads of an even size from 2 to {}, not {}", kMaxHeadSize, head_size));
-  }
+  const int kv_heads = read_kv_heads(config, "num_key_value_heads", query_heads, query_heads);
+  const int head_size =
+      read_head_size(config, "head_dim", defaults.head_size.value_or(hidden_size / query_heads));
   const int context_length =
       config.find_integer("max_position_embeddings", 1, kMaxContextLength).value_or(defaults.context_length);
-  const Rope rope = read_rope(config, head_size, context_length);
+  const Rope rope = read_rope(config, head_size, context_length, defaults.rope);
+  const double epsilon = config.find_number(defaults.norm_epsilon_key, 0, 1).value_or(defaults.norm_epsilon);
+  const std::optional<bool> tied_head = config.find_flag("tie_word_embeddings");
 
   return {.vocabulary_size = config.integer("vocab_size", 1, kMaxVocabularySize),
           .hidden_size = hidden_size,
           .layers = config.integer("num_hidden_layers", 1, kMaxLayers),
           .context_length = std::max(context_length, rope.stretched_context),
-          .norm_epsilon = static_cast<float>(config.find_number("rms_norm_eps", 0, 1).value_or(1e-6)),
-          .tied_head = config.find_flag("tie_word_embeddings"),
+          .norm_epsilon = static_cast<float>(epsilon),
+          .tied_head = tied_head ? tied_head : defaults.tied_head,
           .attention = {.query_heads = query_heads,
                         .kv_heads = kv_heads,
                         .head_size = head_size,
                         .scale = rope.score_factor / std::sqrt(static_cast<float>(head_size)),
-                        .rotation = rope.rotation},
-          .mlp = {.width = config.integer("intermediate_size", 1, kMaxMlpWidth),
-                  .activation = read_activation(config)}};
+                        .rotation = rope.rotation}};
 }
 
-void refuse_sliding_window(const Config& config, const DecoderSpec& spec, bool window_in_use) {
-  const std::vector<std::string> layer_types = config.texts("layer_types");
-  for (const std::string& type : layer_types) {
-    if (type != "full_attention") {
-      fail(ErrorKind::unsupported, "the config's layer_types has {}; this family runs only full_attention",
-           printable(type));
+MlpSpec read_silu_mlp(const Config& config, std::string_view width_key) {
+  const std::string name = config.find_text("hidden_act").value_or("silu");
+  if (name != "silu" && name != "swish") config.refuse(ErrorKind::unsupported, "hidden_act", "silu");
+  return {.width = config.integer(width_key, 1, kMaxMlpWidth)};
+}
+
+std::vector<bool> layers_of_type(const Config& config, int layers, std::string_view type,
+                                 const std::function<bool(int index)>& usual) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  if (!types.empty() && std::ssize(types) != layers) {
+    fail(ErrorKind::invalid_model,
+         "the config's layer_types has {} entries; expected one for each of {} layers", types.size(), layers);
+  }
+  for (const std::string& found : types) {
+    if (found != type && found != "full_attention") {
+      fail(ErrorKind::unsupported, "the config's layer_types has {}; this family runs full_attention and {}",
+           printable(found), type);
     }
   }
-  if (!layer_types.empty() || !window_in_use) return;
-  const std::optional<int> window = config.find_integer("sliding_window", 1, kMaxContextLength);
-  if (window && *window < spec.context_length) {
-    config.refuse(ErrorKind::unsupported, "sliding_window", "none: this family runs only full attention");
+  std::vector<bool> result(layers);
+  for (int index = 0; index < layers; ++index)
+    result[index] = types.empty() ? usual(index) : types[index] == type;
+  return result;
+}
+
+std::vector<int> read_windows(const Config& config, int layers,
+                              const std::function<bool(int index)>& usually_slides) {
+  std::vector<int> windows;
+  for (const bool slides : layers_of_type(config, layers, "sliding_attention", usually_slides)) {
+    windows.push_back(slides ? config.integer("sliding_window", 1, kMaxContextLength) : 0);
   }
+  return windows;
 }
 
-bool switches_window_on(const Config& config, const DecoderSpec& spec) {
-  return config.find_flag("use_sliding_window").value_or(false) &&
-         config.find_integer("max_window_layers", 0, kMaxLayers).value_or(28) < spec.layers;
+std::vector<int> read_qwen_windows(const Config& config, int layers) {
+  return read_windows(config, layers, [&](int index) {
+    return config.find_flag("use_sliding_window").value_or(false) && config.has("sliding_window") &&
+           index >= config.find_integer("max_window_layers", 0, kMaxLayers).value_or(28);
+  });
 }
 
-graph::Graph dense_decoder(Weights& weights, const DecoderSpec& spec) {
-  Network net{.weights = weights};
-  const auto norm = [&](const std::string& module, Value input) {
-    return rms_norm(net, module, input, spec.hidden_size, spec.norm_epsilon);
-  };
+Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& layer) {
+  Network net{.weights = weights, .norm_epsilon = spec.norm_epsilon, .norm_offset = spec.norm_offset};
 
   // Of two tied tensors, a writer may have kept either, or both.
   const bool tied = spec.tied_head.value_or(weights.lacks("lm_head.weight"));
@@ -91,18 +108,34 @@ graph::Graph dense_decoder(Weights& weights, const DecoderSpec& spec) {
       weights.matrix(only_head ? "lm_head" : "model.embed_tokens", spec.vocabulary_size, spec.hidden_size);
   if (tied) weights.skip("lm_head");
 
-  Value x = net.graph.embed(embedding);
-  for (int index = 0; index < spec.layers; ++index) {
-    const std::string layer = formatted("model.layers.{}.", index);
-    const Value attention_input = norm(layer + "input_layernorm", x);
-    x = net.graph.add(x, self_attention(net, layer + "self_attn", attention_input, spec.attention));
-    const Value mlp_input = norm(layer + "post_attention_layernorm", x);
-    x = net.graph.add(x, gated_mlp(net, layer + "mlp", mlp_input, spec.mlp));
-  }
-  x = norm("model.norm", net.graph.select_outputs(x));
-  const Value logits =
-      tied ? net.graph.linear(x, embedding) : linear(net, "lm_head", x, spec.vocabulary_size);
-  return std::move(net.graph).finish(logits);
+  Value x = net.graph.embed(embedding, spec.embedding_scale);
+  for (int index = 0; index < spec.layers; ++index)
+    x = layer(net, index, formatted("model.layers.{}", index), x);
+  x = rms_norm(net, spec.final_norm, net.graph.select_outputs(x));
+  Value logits = tied ? net.graph.linear(x, embedding) : linear(net, "lm_head", x, spec.vocabulary_size);
+  if (spec.logit_cap) logits = net.graph.soft_cap(logits, *spec.logit_cap);
+  return {.graph = std::move(net.graph).finish(logits),
+          .layers = spec.layers,
+          .context_length = spec.context_length,
+          .end_markers = spec.end_markers};
+}
+
+Architecture pre_norm_decoder(Weights& weights, const DecoderSpec& spec, const std::vector<int>& windows,
+                              const FeedForward& feed_forward) {
+  return decoder(weights, spec, [&](Network& net, int index, const std::string& layer, Value x) {
+    Value input = rms_norm(net, layer + ".input_layernorm", x);
+    x = net.graph.add(x, self_attention(net, layer + ".self_attn", input, spec.attention, windows[index]));
+    input = rms_norm(net, layer + ".post_attention_layernorm", x);
+    return net.graph.add(x, feed_forward(net, index, layer + ".mlp", input));
+  });
+}
+
+Architecture dense_decoder(Weights& weights, const DecoderSpec& spec, const std::vector<int>& windows,
+                           const MlpSpec& mlp) {
+  return pre_norm_decoder(weights, spec, windows,
+                          [&](Network& net, int, const std::string& module, Value input) {
+                            return gated_mlp(net, module, input, mlp);
+                          });
 }
 
 }  // namespace scoria::nn

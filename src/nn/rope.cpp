@@ -4,12 +4,17 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/error.h"
+
 namespace scoria::nn {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 constexpr double kMinFactor = 1e-3;
 constexpr double kMaxFactor = 1e6;
+constexpr double kMinTheta = 2;
+constexpr double kMaxTheta = 1e15;
+constexpr std::string_view kShareKey = "partial_rotary_factor";
 
 // Radians a position, one for each pair of dimensions.
 using Frequencies = std::vector<double>;
@@ -84,37 +89,74 @@ Rope apply_scaling(const Config& scaling, int context_length, double theta, Freq
   return {};
 }
 
-void refuse_other_layouts(const Config& settings) {
-  if (settings.find_number("partial_rotary_factor", 0, 1).value_or(1) != 1) {
-    settings.refuse(ErrorKind::unsupported, "partial_rotary_factor", "1");
+void refuse_partial_rotation(const Config& settings) {
+  if (settings.find_number(kShareKey, 0, 1).value_or(1) != 1) {
+    settings.refuse(ErrorKind::unsupported, kShareKey, "1");
   }
+}
+
+void refuse_interleaving(const Config& settings) {
   for (const char* key : {"rope_interleaved", "rope_traditional"}) {
     if (settings.find_flag(key).value_or(false)) settings.refuse(ErrorKind::unsupported, key, "false");
   }
 }
 
+Frequencies base_frequencies(double theta, int pairs) {
+  Frequencies frequencies(pairs);
+  for (int i = 0; i < pairs; ++i) frequencies[i] = std::pow(theta, -static_cast<double>(i) / pairs);
+  return frequencies;
+}
+
+graph::Rotation rotation_of(const Frequencies& frequencies) {
+  return {std::make_shared<const std::vector<float>>(frequencies.begin(), frequencies.end())};
+}
+
 }  // namespace
 
-Rope read_rope(const Config& config, int head_size, int context_length) {
+Rope read_rope(const Config& config, int head_size, int context_length, const RopeDefaults& defaults) {
   // Later ones override earlier ones: users add rope_scaling to configs of either style.
   const std::optional<Config> parameters = config.find_object("rope_parameters");
   const std::optional<Config> scaling = config.find_object("rope_scaling");
-  double theta = 10000;
+  double theta = defaults.theta;
+  double share = defaults.rotated_share.value_or(1);
   for (const std::optional<Config>& settings : {std::optional(config), parameters, scaling}) {
     if (!settings) continue;
-    refuse_other_layouts(*settings);
-    theta = settings->find_number("rope_theta", 2, 1e15).value_or(theta);
+    refuse_interleaving(*settings);
+    if (!defaults.rotated_share) refuse_partial_rotation(*settings);
+    share = settings->find_number(kShareKey, 0, 1).value_or(share);
+    theta = settings->find_number("rope_theta", kMinTheta, kMaxTheta).value_or(theta);
+  }
+  const auto span = static_cast<int>(share * head_size);
+  if (span == 0 || span % 2 != 0) {
+    fail(ErrorKind::invalid_model,
+         "the config's {} rotates {} dimensions of {}; expected an even number above 0", kShareKey, span,
+         head_size);
   }
 
-  Frequencies frequencies(head_size / 2);
-  for (size_t i = 0; i < frequencies.size(); ++i) {
-    frequencies[i] = std::pow(theta, -2 * static_cast<double>(i) / head_size);
-  }
+  Frequencies frequencies = base_frequencies(theta, span / 2);
   const std::optional<Config>& chosen = scaling ? scaling : parameters;
   Rope rope = chosen ? apply_scaling(*chosen, context_length, theta, frequencies) : Rope{};
-  rope.rotation.frequencies =
-      std::make_shared<const std::vector<float>>(frequencies.begin(), frequencies.end());
+  rope.rotation = rotation_of(frequencies);
   return rope;
+}
+
+graph::Rotation read_layer_rotation(const Config& parameters, int head_size) {
+  Frequencies frequencies =
+      base_frequencies(parameters.number("rope_theta", kMinTheta, kMaxTheta), head_size / 2);
+  const std::string kind = parameters.find_text("rope_type").value_or("default");
+  if (kind == "proportional") {
+    // The pairs and their frequencies are those of the whole head, but only the first ones turn.
+    const auto turning =
+        static_cast<size_t>(parameters.find_number(kShareKey, 0, 1).value_or(1) * head_size / 2);
+    const double factor = parameters.find_number("factor", kMinFactor, kMaxFactor).value_or(1);
+    for (size_t i = 0; i < frequencies.size(); ++i)
+      frequencies[i] = i < turning ? frequencies[i] / factor : 0;
+  } else if (kind == "default") {
+    refuse_partial_rotation(parameters);
+  } else {
+    parameters.refuse(ErrorKind::unsupported, "rope_type", "default or proportional");
+  }
+  return rotation_of(frequencies);
 }
 
 }  // namespace scoria::nn

@@ -10,13 +10,22 @@ inline constexpr int kMaxContextLength = 1 << 24;  // an f32 holds every positio
 
 struct Rope {
   graph::Rotation rotation;
-  // YaRN lengthens both queries and keys, which is the same as scaling their products.
+  // YaRN lengthens what it rotates of both queries and keys, which is the same as scaling their products.
   float score_factor = 1;
   int stretched_context = 0;  // tokens, if the scaling itself promises a length
 };
 
+// A family's values for keys that its configs may leave out.
+struct RopeDefaults {
+  double theta = 10000;
+  std::optional<double> rotated_share;  // of a head; only a family that sets it takes `partial_rotary_factor`
+};
+
 // Reads `rope_theta` with `rope_scaling`, or `rope_parameters`. The kinds are default, linear, llama3 and
-// yarn, over whole heads.
-Rope read_rope(const Config& config, int head_size, int context_length);
+// yarn.
+Rope read_rope(const Config& config, int head_size, int context_length, const RopeDefaults& defaults);
+
+// Reads the object of one layer type within `rope_parameters`. Its kind is default or proportional.
+graph::Rotation read_layer_rotation(const Config& parameters, int head_size);
 
 }  // namespace scoria::nn

@@ -116,7 +116,7 @@ TEST_F(Safetensors, ReadsPastFourGibibytes) {
   }
   const std::vector<Tensor> found = read_safetensors(path_);
   EXPECT_GT(found[1].offset, int64_t{1} << 32);
-  EXPECT_EQ(read_vector(found[1], 2), (std::vector<float>{3, -5}));
+  EXPECT_EQ(read_array(found[1], {2}), (std::vector<float>{3, -5}));
 
   MatrixRows last;
   last.read(*stored_matrix("large", kRows, 2048, {.values = found[0]}), kRows - 1, 1);

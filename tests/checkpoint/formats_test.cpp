@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "checkpoint/matrix_views.h"
 #include "checkpoint/narrowing.h"
 #include "checkpoint/quantizer.h"
 #include "checkpoint/random_matrix.h"
@@ -131,6 +132,40 @@ TEST(Quantizer, RefusesValuesThatAreNotFinite) {
       EXPECT_TRUE(fails_with(ErrorKind::invalid_model, "row 0 of 'row' holds a NaN or an infinity",
                              [&] { dequantized(*quantize(floats, format), 0, 1); }));
     }
+  }
+}
+
+TEST(MatrixViews, SelectAndStackRowsInEveryFormat) {
+  for (const WeightFormat& format : every_format()) {
+    const MatrixPtr source = random_matrix("w", 400, 128, format, 1);
+    for (const auto& [first, run, period] : {std::array{1, 1, 2}, {3, 5, 10}, {50, 30, 80}}) {
+      std::vector<MatrixPtr> parts;
+      std::vector<float> expected;
+      for (int row = first; row < 400; row += period) {
+        parts.push_back(select_rows(source, row, run, 400));
+        std::ranges::copy(dequantized(*source, row, run), std::back_inserter(expected));
+      }
+      const MatrixPtr selected = select_rows(source, first, run, period);
+      for (const MatrixPtr& view : {selected, stack_rows(parts), as_floats(selected)}) {
+        EXPECT_TRUE(dequantized(*view, 0, view->rows) == expected) << to_string(format) << " " << period;
+        expect_the_same_however_read(*view);
+      }
+    }
+    EXPECT_EQ(dequantized(*stack_rows({source, zero_rows(*source, 2)}), 400, 2), std::vector<float>(256));
+  }
+}
+
+TEST(MatrixViews, TransposeEachMemberOfAStack) {
+  for (const FloatType type : {FloatType::f32, FloatType::bf16}) {
+    const MatrixPtr source = random_matrix("w", 15, 67, WeightFormat::plain(type), 1);  // three of [5, 67]
+    const MatrixPtr transposed = transpose_each(source, 3);
+    const std::vector<float> before = dequantized(*source, 0, 15);
+    const std::vector<float> after = dequantized(*transposed, 0, transposed->rows);
+    ASSERT_EQ(after.size(), before.size());
+    for (int row = 0; row < 15; ++row) {
+      for (int c = 0; c < 67; ++c) ASSERT_EQ(after[(row / 5 * 67 + c) * 5 + row % 5], before[row * 67 + c]);
+    }
+    expect_the_same_however_read(*transposed);
   }
 }
 

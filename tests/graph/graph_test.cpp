@@ -24,10 +24,11 @@ class Fusion : public ::testing::Test {
   Value project(Value input, int rows, WeightFormat format = kBf16) {
     return builder.linear(input, weights.matrix(rows, builder.width(input), format));
   }
-  std::string fused_outline(Value last) {
+  Graph fused(Value last) {
     const Value logits = builder.select_outputs(last);
-    return outline(fuse(std::move(builder).finish(logits)));
+    return fuse(std::move(builder).finish(logits));
   }
+  std::string fused_outline(Value last) { return outline(fused(last)); }
 
   SeededWeights weights;
   Builder builder;
@@ -36,20 +37,20 @@ class Fusion : public ::testing::Test {
 
 TEST_F(Fusion, ADenseLayerBecomesFiveOperations) {
   const Graph model = small_decoder(kAffine4);
-  const Graph fused = fuse(model);
+  const Graph graph = fuse(model);
   const std::string layer = "linear attention linear linear linear ";
-  ASSERT_EQ(outline(fused), "embed " + layer + layer + "select_outputs linear");
-  EXPECT_EQ(weight_bytes_per_token(fused), weight_bytes_per_token(model));
+  ASSERT_EQ(outline(graph), "embed " + layer + layer + "select_outputs linear");
+  EXPECT_EQ(weight_bytes_per_token(graph), weight_bytes_per_token(model));
 
-  const auto& joined = std::get<Linear>(fused.operations[1]);
-  const auto& attention = std::get<Attention>(fused.operations[2]);
+  const auto& joined = std::get<Linear>(graph.operations[1]);
+  const auto& attention = std::get<Attention>(graph.operations[2]);
   ASSERT_EQ(joined.weight->rows, 256);
   EXPECT_TRUE(joined.input_norm && attention.query_norm && attention.key_norm && attention.rotation);
-  EXPECT_EQ(fused[attention.value].parent, joined.output);
-  EXPECT_EQ(fused[attention.value].column, 192);
+  EXPECT_EQ(graph[attention.value.value_or(x)].parent, joined.output);
+  EXPECT_EQ(graph[attention.value.value_or(x)].column, 192);
   EXPECT_NE(joined.bias->at(191), 0);
   EXPECT_EQ(joined.bias->at(192), 0);  // the values have no bias
-  EXPECT_TRUE(std::get<Linear>(fused.operations[4]).gate && std::get<Linear>(fused.operations[5]).residual);
+  EXPECT_TRUE(std::get<Linear>(graph.operations[4]).gate && std::get<Linear>(graph.operations[5]).residual);
 }
 
 TEST_F(Fusion, LeavesAGateInAnotherFormat) {
@@ -65,11 +66,67 @@ TEST_F(Fusion, KeepsValuesThatHaveASecondReader) {
             "embed rms_norm linear add add select_outputs");
 }
 
-TEST_F(Fusion, JoinsNoSiblingsThatWouldBeMisaligned) {
+TEST_F(Fusion, PadsSiblingsThatWouldBeMisaligned) {
   const Value first = project(x, 40);
-  const Value second = project(x, 40);
-  EXPECT_EQ(fused_outline(builder.attention(first, second, second, 40, 1)),
-            "embed linear linear attention select_outputs");
+  const Value second = builder.linear(x, weights.matrix(40, 64, kBf16), weights.bias(40));
+  const Graph graph = fused(builder.attention(first, second, second, 40, 1));
+  ASSERT_EQ(outline(graph), "embed linear attention select_outputs");
+  const auto& joined = std::get<Linear>(graph.operations[1]);
+  EXPECT_EQ(graph[second].column, 64);
+  EXPECT_EQ(joined.weight->rows, 104);
+  EXPECT_EQ(joined.bias->at(63), 0);
+  EXPECT_NE(joined.bias->at(64), 0);
+}
+
+TEST_F(Fusion, LeavesAProductThatHasSlices) {
+  const Value whole = project(x, 128);
+  const Value right = builder.slice(builder.slice(whole, 32, 96), 32, 64);
+  const Graph graph =
+      fused(builder.add(builder.gated_activation(right, project(x, 64), Activation::silu), x));
+  EXPECT_EQ(outline(graph), "embed linear linear gated_activation add select_outputs");
+  EXPECT_EQ(graph[right].parent, whole);
+  EXPECT_EQ(graph[right].column, 64);
+}
+
+TEST_F(Fusion, ANormTakesItsGateResidualAndScale) {
+  const Value gate = project(x, 64);
+  const Value gated = builder.gated_activation(gate, builder.rms_norm(x, weights.norm(32)), Activation::silu);
+  const Graph graph = fused(builder.add(x, gated, 0.5));
+  ASSERT_EQ(outline(graph), "embed linear rms_norm select_outputs");
+  const auto& norm = std::get<RmsNorm>(graph.operations[2]);
+  EXPECT_TRUE(norm.gate && norm.gate->value == gate && norm.residual == x && norm.scale == 0.5);
+}
+
+TEST_F(Fusion, LeavesAScaledSumAfterAProduct) {
+  EXPECT_EQ(fused_outline(builder.add(x, project(x, 64), 0.5)), "embed linear add select_outputs");
+}
+
+TEST_F(Fusion, ExpertsTakeTheirNormAndResidual) {
+  const Value normed = builder.rms_norm(x, weights.norm(64));
+  const Value routes = builder.route(project(normed, 4), {.chosen = 2});
+  const ExpertStack stack = weights.experts(4, 64, 64, kBf16);
+  const Graph graph =
+      fused(builder.add(x, builder.experts(normed, routes, 4, stack, stack, stack, Activation::silu)));
+  ASSERT_EQ(outline(graph), "embed linear route experts select_outputs");
+  const auto& experts = std::get<Experts>(graph.operations[3]);
+  EXPECT_TRUE(experts.input == x && experts.input_norm && experts.residual == x);
+}
+
+TEST_F(Fusion, AttentionTakesTheNormsOfOneSourceAndOfASharedState) {
+  const Rotation turn = rotation(16);
+  const auto prepared = [&](Value heads) {
+    return builder.rope(builder.rms_norm(heads, weights.norm(32)), turn, 32);
+  };
+  const Value raw = project(x, 32);
+  const Value query = prepared(x);
+  const Value key = prepared(raw);
+  const Value first = builder.attention(query, key, builder.rms_norm(raw, weights.norm(32)), 32, 1);
+  const Graph graph = fused(builder.shared_attention(prepared(first), first, 1));
+  ASSERT_EQ(outline(graph), "embed linear attention attention select_outputs");
+  const auto& writer = std::get<Attention>(graph.operations[2]);
+  const auto& reader = std::get<Attention>(graph.operations[3]);
+  EXPECT_TRUE(writer.key == raw && writer.value == raw && writer.key_norm && writer.value_norm);
+  EXPECT_TRUE(reader.query == first && reader.query_norm && reader.rotation && !reader.key);
 }
 
 TEST_F(Fusion, LeavesRotationsThatDiffer) {

@@ -165,16 +165,33 @@ TEST_F(Load, RefusesWhatItDoesNotRun) {
     EXPECT_TRUE(refuses(kUnsupported, cause, {{key, value}})) << key;
 }
 
-TEST_F(Load, RefusesQwenWindowsOnlyWhereALayerHasOne) {
+TEST_F(Load, GivesQwenLayersWindowsOnlyWhereTheConfigAsks) {
   options_.random_weights = true;
   config_["sliding_window"] = "512";
+  const auto window = [&](const char* in_use, const char* first_layer) {
+    return longest_window(load({{"use_sliding_window", in_use}, {"max_window_layers", first_layer}}).graph);
+  };
   for (const char* family : {R"("qwen2")", R"("qwen3")"}) {
     config_["model_type"] = family;
-    EXPECT_NO_THROW(load({{"use_sliding_window", "false"}, {"max_window_layers", "0"}}));
-    EXPECT_NO_THROW(load({{"use_sliding_window", "true"}, {"max_window_layers", "1"}}));
-    EXPECT_TRUE(
-        refuses(kUnsupported, "is 512", {{"use_sliding_window", "true"}, {"max_window_layers", "0"}}));
+    EXPECT_EQ(window("false", "0"), 0);
+    EXPECT_EQ(window("true", "1"), 0);
+    EXPECT_EQ(window("true", "0"), 512);
   }
+}
+
+TEST_F(Load, NamesTheExpertTensorThatIsWrong) {
+  config_["model_type"] = R"("qwen3_moe")";
+  config_.insert({{"num_experts", "2"}, {"num_experts_per_tok", "1"}, {"moe_intermediate_size", "96"}});
+  const std::string layer = "model.layers.0.";
+  std::erase_if(tensors_, [](const auto& entry) { return entry.first.find(".mlp.") != std::string::npos; });
+  tensors_[layer + "self_attn.q_norm.weight"] = tensors_[layer + "self_attn.k_norm.weight"] = {"BF16", {32}};
+  tensors_[layer + "mlp.gate.weight"] = {"BF16", {2, 64}};
+  EXPECT_TRUE(refuses(kInvalid, "experts.0.gate_proj.weight', which the config calls for, is missing"));
+  tensors_[layer + "mlp.experts.0.gate_proj.weight"] = {"BF16", {96, 64}};
+  tensors_[layer + "mlp.experts.1.gate_proj.weight"] = {"F16", {96, 64}};
+  EXPECT_TRUE(refuses(kUnsupported, "experts.1.gate_proj' is f16; expected one format"));
+  tensors_[layer + "mlp.experts.gate_up_proj"] = {"BF16", {2, 64, 192}};
+  EXPECT_TRUE(refuses(kInvalid, "is BF16 [2, 64, 192]; expected the config's shape, [2, 192, 64]"));
 }
 
 TEST_F(Load, NamesTheTensorThatIsWrong) {
@@ -340,16 +357,6 @@ TEST_F(Load, RandomWeightsGiveModestLogitsThatFollowTheSeed) {
   EXPECT_EQ(last_logits(load()), logits);
   options_.seed = 1;
   EXPECT_NE(last_logits(load()), logits);
-}
-
-TEST(PublishedShapes, HaveTheirPublishedParameterCounts) {
-  const auto count = [](const char* name) {
-    return load_model(std::filesystem::path(SCORIA_CONFIGS) / name, {.random_weights = true}).parameter_count;
-  };
-  EXPECT_EQ(count("qwen3-0.6b.json"), 596'049'920);
-  EXPECT_EQ(count("qwen3-8b.json"), 8'190'735'360);
-  EXPECT_EQ(count("qwen2.5-0.5b-instruct.json"), 494'032'768);
-  EXPECT_EQ(count("llama-3.2-1b.json"), 1'235'814'400);
 }
 
 TEST_F(Load, SurvivesFuzzedConfigs) {

@@ -1,25 +1,50 @@
-"""MLX checkpoints made by mlx-lm's converter, and their weights as MLX dequantizes them."""
+"""MLX checkpoints made by mlx-lm's and mlx-vlm's converters, and their weights as MLX dequantizes them."""
+
+import json
+import re
+import shutil
 
 import torch  # before mlx, which would load a C++ library too old for it
 
 # isort: split
 import mlx.core as mx
+import mlx_lm
 import numpy as np
-from compare_logits import load_reference
-from mlx_lm import convert
 from mlx_lm.utils import load_model
+from seeded_models import is_transposed, load_reference
 
 
-def write_quantized(source, target, mode="affine", bits=None, group_size=None, recipe=None):
-    convert(
+def convert(
+    source, target, converter="mlx-lm", quantize=True, mode="affine", bits=None, group_size=None, recipe=None
+):
+    if converter == "mlx-vlm":
+        from mlx_vlm import convert as run  # slow to import
+    else:
+        run = mlx_lm.convert
+    run(
         str(source),
         str(target),
-        quantize=True,
+        quantize=quantize,
         q_mode=mode,
         q_bits=bits,
         q_group_size=group_size,
         quant_predicate=recipe,
     )
+
+
+def write_openai_layout(source, target):
+    """GPT-OSS with its experts as mxfp4 blocks, which transformers reads anywhere but writes only on a GPU."""
+    shutil.copytree(source, target)
+    tensors = mx.load(str(source / "model.safetensors"))
+    for name in [name for name in tensors if is_transposed(name, "gpt_oss")]:
+        words, scales = mx.quantize(tensors.pop(name).swapaxes(1, 2), mode="mxfp4")
+        tensors[f"{name}_blocks"] = words.view(mx.uint8).reshape(*scales.shape, 16)
+        tensors[f"{name}_scales"] = scales
+    mx.save_safetensors(str(target / "model.safetensors"), tensors, {"format": "pt"})
+    settings = json.loads((source / "config.json").read_text())
+    settings["quantization_config"] = {"quant_method": "mxfp4"}
+    (target / "config.json").write_text(json.dumps(settings))
+    return target
 
 
 def dequantize(values, scales, biases=None, **settings):
@@ -29,9 +54,30 @@ def dequantize(values, scales, biases=None, **settings):
     return torch.from_numpy(np.array(mx.dequantize(values, scales, biases, dtype=mx.float32, **settings)))
 
 
+def bare_name(name):
+    return re.sub(r"^(model\.|language_model\.)+", "", name)
+
+
+def place_of(module, parameters, family):
+    """The part of transformers' `parameters` that holds the matrix of an MLX module."""
+    block, _, projection = module.rpartition(".")
+    experts = re.sub(r"\.(switch_mlp|experts\.switch_glu)$", ".experts", block)
+    if not experts.endswith(".experts"):
+        if family == "lfm2_moe":
+            projection = {"gate_proj": "w1", "down_proj": "w2", "up_proj": "w3"}.get(projection, projection)
+        return parameters[f"{block}.{projection}.weight".lstrip(".")]
+    name = f"{experts}.{'down_proj' if projection == 'down_proj' else 'gate_up_proj'}"
+    stack = parameters[name].mT if is_transposed(name, family) else parameters[name]
+    if projection == "down_proj":
+        return stack
+    half = ["gate_proj", "up_proj"].index(projection)
+    return stack[:, half::2] if family == "gpt_oss" else stack.chunk(2, dim=1)[half]
+
+
 def load_dequantized_reference(source, quantized):
     """transformers' model of `source`, with the matrices of its conversion `quantized`."""
     reference = load_reference(source)
+    parameters = {bare_name(name): values for name, values in reference.state_dict().items()}
     modules = [entry for entry in load_model(quantized)[0].named_modules() if "scales" in entry[1]]
     assert modules
     for name, module in modules:
@@ -43,5 +89,5 @@ def load_dequantized_reference(source, quantized):
             bits=module.bits,
             group_size=module.group_size,
         )
-        reference.get_submodule(name).weight.data.copy_(weight)
+        place_of(bare_name(name), parameters, reference.config.model_type).copy_(weight)
     return reference

@@ -5,7 +5,8 @@
 //    "chunk": ROWS_IN_A_STEP, "quantization": {"mode": "affine", "bits": 4, "group_size": 64}}
 // Each gets one line of standard output in reply: {} once FILE holds [tokens, vocabulary] in f32, or
 // {"error": MESSAGE}, or {"no_device": MESSAGE}.
-// Consecutive jobs on the same model and device share one compiled program.
+// Consecutive jobs on the same model and device share one compiled program where they can. With recurrent
+// layers, a prompt's chunks are rounded up to whole pages.
 #include <fstream>
 #include <iostream>
 #include <map>
@@ -22,6 +23,15 @@ namespace scoria {
 namespace {
 
 constexpr int kMaxChunk = 128;
+constexpr int kFewestRows = 64;
+
+Role role_of(const Json& job) {
+  return job.value("role", "prompt") == "prompt" ? Role::prompt : Role::generated;
+}
+
+int chunk_of(const Json& job) {
+  return std::clamp(job.value("chunk", kMaxChunk), 1, kMaxChunk);
+}
 
 LoadOptions load_options(const Json& job) {
   const Json settings = job.value("quantization", Json());
@@ -32,24 +42,35 @@ LoadOptions load_options(const Json& job) {
   return {.quantization = quantization};
 }
 
-void write_logits(Program& program, const Json& job) {
+void write_logits(Program& program, const graph::Graph& graph, const Json& job) {
   const auto tokens = job.at("tokens").get<std::vector<int32_t>>();
-  const Role role = job.value("role", "prompt") == "prompt" ? Role::prompt : Role::generated;
-  const size_t chunk = std::clamp(job.value("chunk", kMaxChunk), 1, kMaxChunk);
+  const Role role = role_of(job);
+  const bool in_pages = role == Role::prompt && !graph.recurrent_states.empty();
+  const size_t chunk = round_up(chunk_of(job), in_pages ? kPageTokens : 1);
   std::vector<int32_t> pages(ceil_div<size_t>(tokens.size(), kPageTokens));
   std::iota(pages.rbegin(), pages.rend(), 0);
+  const int window = graph::longest_window(graph);
+  std::vector<int32_t> window_pages(window > 0 ? pages.size() : 0);
+  std::iota(window_pages.begin(), window_pages.end(), 0);
+  const int32_t state = graph.recurrent_states.empty() ? kNoState : 0;
 
   const auto path = job.at("output").get<std::string>();
   std::ofstream file(path, std::ios::binary);
   for (size_t start = 0; start < tokens.size(); start += chunk) {
     const auto rows = std::span(tokens).subspan(start, std::min(chunk, tokens.size() - start));
+    if (window > 0) {
+      std::fill_n(window_pages.begin(), first_window_page(static_cast<int>(start), window), kNoPage);
+    }
     const Segment segment{.slot = 0,
                           .role = role,
                           .start = static_cast<int>(start),
                           .tokens = rows,
                           .pages = pages,
                           .outputs = static_cast<int>(rows.size()),
-                          .keep_logits = true};
+                          .keep_logits = true,
+                          .window_pages = window_pages,
+                          .state_before = start == 0 ? kNoState : state,
+                          .state_after = state};
     program.submit({&segment, 1});
     for (const Output& output : program.wait()) {
       file.write(reinterpret_cast<const char*>(output.logits.data()), output.logits.size_bytes());
@@ -68,7 +89,8 @@ class Worker {
       return {{error.kind() == ErrorKind::device ? "error" : "no_device", error.what()}};
     }
     try {
-      write_logits(program_for(*backends_[device], job), job);
+      compile(*backends_[device], job);
+      write_logits(*program_, graph_, job);
     } catch (const Error& error) {
       program_.reset();
       return {{"error", error.what()}};
@@ -77,23 +99,29 @@ class Worker {
   }
 
  private:
-  Program& program_for(Backend& backend, const Json& job) {
+  void compile(Backend& backend, const Json& job) {
     const auto context = static_cast<int>(job.at("tokens").size());
-    const Json key = {job.at("model"), job.at("device"), job.value("quantization", Json()), context};
-    if (program_ && key == program_key_) return *program_;
+    // No more than the job needs, since a GPU compiles kernels for each power of two up to these.
+    const int rows = chunk_of(job) <= kFewestRows ? kFewestRows : kMaxChunk;
+    const int sequences = role_of(job) == Role::generated ? chunk_of(job) : 1;  // rows that share a pass
+    const Json key = {job.at("model"), job.at("device"), job.value("quantization", Json()), context, rows,
+                      sequences};
+    if (program_ && key == program_key_) return;
     program_.reset();
-    const Model model = load_model(job.at("model").get<std::string>(), load_options(job));
-    program_ =
-        backend.compile(model.graph, {.rows = kMaxChunk,
-                                      .sequences = 16,  // which lets as many generated rows share a pass
-                                      .outputs = kMaxChunk,
-                                      .context = context,
-                                      .pages = ceil_div(context, kPageTokens)});
+    graph_ = load_model(job.at("model").get<std::string>(), load_options(job)).graph;
+    const int pages = ceil_div(context, kPageTokens);
+    program_ = backend.compile(graph_, {.rows = rows,
+                                        .sequences = sequences,
+                                        .outputs = rows,
+                                        .context = context,
+                                        .pages = pages,
+                                        .window_pages = graph::longest_window(graph_) > 0 ? pages : 0,
+                                        .states = graph_.recurrent_states.empty() ? 0 : 1});
     program_key_ = key;
-    return *program_;
   }
 
   std::map<std::string, std::unique_ptr<Backend>> backends_;
+  graph::Graph graph_;
   std::unique_ptr<Program> program_;
   Json program_key_;
 };

@@ -8,8 +8,9 @@ from pydoc_data.topics import topics
 import pytest
 import torch
 import transformers
-from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, load_reference, mean_kl, reference_logits
-from models.mlx_checkpoints import load_dequantized_reference, write_quantized
+from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, mean_kl
+from models.mlx_checkpoints import convert, load_dequantized_reference
+from seeded_models import load_reference, reference_logits
 
 TOKEN_COUNT = 2048
 # A row's arithmetic follows from its role, so generated rows too can share a step, which saves minutes.
@@ -42,7 +43,7 @@ def prepare(source, bits, tokens, cache):
     if not logits.exists():
         if bits:
             shutil.rmtree(checkpoint, ignore_errors=True)
-            write_quantized(source, checkpoint, bits=bits)
+            convert(source, checkpoint, bits=bits)
         model = load_dequantized_reference(source, checkpoint) if bits else load_reference(source)
         torch.save(reference_logits(model, tokens), cache / "unfinished")
         (cache / "unfinished").rename(logits)

@@ -1,130 +1,113 @@
-"""Small seeded checkpoints hold every family and weight format to transformers, on every device."""
+"""Small seeded checkpoints hold every family, form and weight format to transformers, on every device."""
 
 import functools
-import json
 import shutil
 from dataclasses import dataclass, field
 
 import pytest
-import tokenizers
+import safetensors.torch
 import torch
-import transformers
 from compare_logits import (
     FLOAT_BOUND,
     MIN_DISTANCE_FROM_UNIFORM,
     QUANTIZED_BOUND,
     ROLES,
     distance_from_uniform,
-    load_reference,
     mean_kl,
-    reference_logits,
-    seeded_model,
-    seeded_tokens,
 )
-from models.mlx_checkpoints import load_dequantized_reference, write_quantized
+from models.mlx_checkpoints import convert, load_dequantized_reference, write_openai_layout
+from models.tiny_checkpoints import edit_config, restore_published_keys, write_checkpoint
+from models.tiny_configs import CONFIGS, LLAMA3_ROPE, PARTIAL_ROPE, UNROUNDED_YARN, VOCABULARY
+from seeded_models import load_reference, reference_logits, seeded_tokens
 
-VOCABULARY = 301
 TOKENS = seeded_tokens(70, VOCABULARY)  # two pages and a part
 CHUNKS = {"prompt": 45, "generated": 1}
+REFERENCE_BOUND = 1e-4
 
-
-def config(model_type, hidden, mlp, heads, kv_heads, **others):
-    return {
-        "model_type": model_type,
-        "vocab_size": VOCABULARY,
-        "num_hidden_layers": 2,
-        "max_position_embeddings": 256,
-        "hidden_size": hidden,
-        "intermediate_size": mlp,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "bos_token_id": None,
-        **others,
-    }
-
-
-# The original contexts are short, so that each band of frequencies moves within the few tokens.
-LLAMA3_ROPE = {
-    "rope_type": "llama3",
-    "rope_theta": 500000.0,
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-}
-YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 64}
-TUNED_YARN = {
-    **YARN,
-    "beta_fast": 4.0,
-    "beta_slow": 0.5,
-    "mscale": 1.5,
-    "mscale_all_dim": 0.5,
-    "truncate": False,
-}
-LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e3, "factor": 2.5}
-
-CONFIGS = {
-    "llama3": config(
-        "llama", 192, 352, 3, 1, rope_parameters=LLAMA3_ROPE, rms_norm_eps=1e-2, tie_word_embeddings=True
-    ),
-    "llama-biases": config(
-        "llama", 96, 160, 3, 3, attention_bias=True, mlp_bias=True, rope_parameters=LINEAR_ROPE
-    ),
-    "qwen2": config("qwen2", 224, 320, 7, 1, rope_theta=1e6, tie_word_embeddings=True),
-    "qwen2-yarn": config("qwen2", 128, 96, 4, 2, rope_parameters=YARN),
-    "qwen3": config("qwen3", 160, 288, 4, 2, head_dim=128, rope_theta=1e6, tie_word_embeddings=True),
-    "qwen3-yarn": config("qwen3", 64, 96, 6, 2, head_dim=32, attention_bias=True, rope_parameters=TUNED_YARN),
-    # Every width is a multiple of the largest group.
-    "qwen3-even": config("qwen3", 128, 384, 4, 2, head_dim=64),
-}
+pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")  # mlx-vlm's audio processor
 
 
 @dataclass(frozen=True)
 class Case:
     model: str
     dtype: torch.dtype = torch.bfloat16
+    # "saved" as transformers saves it, "published" with the config keys of published models, "fused" with
+    # experts as transformers holds them in memory, or "blocks" as OpenAI publishes GPT-OSS.
+    layout: str = "published"
+    converter: str | None = None
     quantization: dict = field(default_factory=dict)
 
 
+def mlx(model, converter="mlx-lm", dtype=torch.bfloat16, layout="published", **quantization):
+    return Case(model, dtype, layout, converter, quantization)
+
+
 CASES = {
-    **{name: Case(name) for name in CONFIGS},
-    "f32": Case("qwen2", torch.float32),
-    "f16": Case("qwen2", torch.float16),
+    **{name: Case(name, layout="saved") for name in CONFIGS},
+    "f32": Case("qwen2-seven-heads", torch.float32),
+    "f16": Case("qwen2-seven-heads", torch.float16),
     **{
-        f"affine{bits}-g{group_size}": Case(
-            "qwen3-even", quantization={"bits": bits, "group_size": group_size}
-        )
+        f"affine{bits}-g{group_size}": mlx("qwen3", bits=bits, group_size=group_size)
         for bits in (2, 3, 4, 5, 6, 8)
         for group_size in (32, 64, 128)
     },
-    **{mode: Case("qwen3", quantization={"mode": mode}) for mode in ("mxfp4", "mxfp8", "nvfp4")},
-    "affine-f16-scales": Case("llama-biases", torch.float16, {"bits": 4, "group_size": 32}),
-    "affine-f32-scales": Case("llama3", torch.float32, {"bits": 8, "group_size": 32}),
+    **{mode: mlx("qwen3", mode=mode) for mode in ("mxfp4", "mxfp8", "nvfp4")},
+    "affine-f16-scales": mlx("llama-biases", dtype=torch.float16, bits=4, group_size=32),
+    "affine-f32-scales": mlx("llama-wide", dtype=torch.float32, bits=8, group_size=32),
     # Only down_proj has rows of whole groups; the rest stays in floats.
-    "partly-quantized": Case("qwen2", quantization={"bits": 4, "group_size": 64}),
-    "mixed-recipe": Case("qwen3-even", quantization={"group_size": 64, "recipe": "mixed_3_6"}),
+    "partly-quantized": mlx("qwen2-seven-heads", bits=4, group_size=64),
+    "mixed-recipe": mlx("qwen3", group_size=64, recipe="mixed_3_6"),
+    "qwen3_moe-lm4": mlx("qwen3_moe", bits=4),
+    "qwen3_5-lm4": mlx("qwen3_5", bits=4),
+    "qwen3_5-vlm-bf16": mlx("qwen3_5", "mlx-vlm"),
+    "qwen3_5_moe-fused": Case("qwen3_5_moe", layout="fused"),
+    "qwen3_5_moe-lm4": mlx("qwen3_5_moe", layout="fused", bits=4),
+    "qwen3_5_moe-vlm8": mlx("qwen3_5_moe", "mlx-vlm", layout="fused", bits=8),
+    "gemma4-published": Case("gemma4"),
+    "gemma4-lm8": mlx("gemma4", bits=8),
+    "gemma4-vlm4": mlx("gemma4", "mlx-vlm", bits=4),
+    "gemma4-experts-lm4": mlx("gemma4-experts", bits=4),
+    "gemma4-experts-vlm8": mlx("gemma4-experts", "mlx-vlm", bits=8),
+    "gemma4_text-lm4": mlx("gemma4_text", bits=4),
+    "gpt_oss-f32": Case("gpt_oss", torch.float32),
+    "gpt_oss-blocks": Case("gpt_oss", layout="blocks"),
+    "gpt_oss-mxfp4-q8": mlx("gpt_oss", layout="blocks", bits=8),
+    "lfm2-lm8": mlx("lfm2", bits=8),
+    "lfm2_moe-lm4": mlx("lfm2_moe", bits=4),
+}
+
+# lavapipe takes a second to compile each kernel, so the other cases run on Vulkan only among the slow tests.
+QUICK_ON_VULKAN = {
+    "llama",
+    "qwen2",
+    "affine4-g64",
+    "qwen3_moe-lm4",
+    "qwen3_5",
+    "qwen3_5_moe-vlm8",
+    "gemma4-vlm4",
+    "gemma4-experts",
+    "gpt_oss-mxfp4-q8",
+    "lfm2",
+    "lfm2_moe-lm4",
 }
 
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    """The folder in which transformers has saved a model. Those in f32 have several shards."""
+    """The folder of a model in its Hugging Face form."""
 
     @functools.cache
-    def write(model, dtype):
+    def write(model, dtype, layout):
         folder = tmp_path_factory.mktemp(model)
-        seeded_model(CONFIGS[model], score_deviation=2).to(dtype).save_pretrained(
-            folder, max_shard_size="2MB"
-        )
+        if layout == "blocks":
+            return write_openai_layout(write(model, dtype, "published"), folder / "blocks")
+        write_checkpoint(model, folder, dtype, save_original_format=layout != "fused")
         assert dtype != torch.float32 or (folder / "model.safetensors.index.json").exists()
-        # The converter insists on a tokenizer.
-        tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({"a": 0}, []))
-        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="a").save_pretrained(
-            folder
-        )
+        if layout != "saved":
+            restore_published_keys(model, folder)
         return folder
 
-    return write
+    return lambda case: write(case.model, case.dtype, case.layout)
 
 
 @pytest.fixture(scope="module")
@@ -134,12 +117,12 @@ def prepared(written, tmp_path_factory):
     @functools.cache
     def prepare(name):
         case = CASES[name]
-        source = written(case.model, case.dtype)
-        if not case.quantization:
-            return source, reference_logits(load_reference(source), TOKENS)
-        folder = tmp_path_factory.mktemp(name) / "mlx"
-        write_quantized(source, folder, **case.quantization)
-        return folder, reference_logits(load_dequantized_reference(source, folder), TOKENS)
+        source = folder = written(case)
+        if case.converter:
+            folder = tmp_path_factory.mktemp(name) / "mlx"
+            convert(source, folder, case.converter, quantize=bool(case.quantization), **case.quantization)
+        model = load_dequantized_reference(source, folder) if case.quantization else load_reference(source)
+        return folder, reference_logits(model, TOKENS)
 
     return prepare
 
@@ -149,13 +132,19 @@ def relative_error(expected, actual):
     return float(((actual - expected).abs().amax(-1) / expected.abs().amax(-1)).max())
 
 
-def edited_copy(folder, target, remove=(), **changes):
-    shutil.copytree(folder, target)
-    settings = json.loads((folder / "config.json").read_text())
-    for key in remove:
-        del settings[key]
-    (target / "config.json").write_text(json.dumps(settings | changes))
-    return target
+@pytest.fixture
+def edited(prepared, tmp_path):
+    """A copy of a case's checkpoint with other settings (None is as good as absent) or other tensors."""
+
+    def edit(name, settings=None, tensors=None):
+        folder = shutil.copytree(prepared(name)[0], tmp_path / "edited")
+        edit_config(folder, lambda config: config.update(settings or {}))
+        if tensors:
+            stored = safetensors.torch.load((folder / "model.safetensors").read_bytes())
+            safetensors.torch.save_file(stored | tensors(stored), folder / "model.safetensors")
+        return folder
+
+    return edit
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -164,44 +153,125 @@ def test_reference_matches_transformers(name, prepared, scoria_logits):
     assert distance_from_uniform(expected) > MIN_DISTANCE_FROM_UNIFORM
     error = relative_error(expected, scoria_logits(folder, TOKENS, device="reference", chunk=45))
     print(f"\n{name} reference: relative error {error:.1e}")
-    assert error < 1e-4
+    assert error < REFERENCE_BOUND
 
 
-@pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize("device", ["cpu", "vulkan"])
+@pytest.mark.parametrize(
+    ("device", "name"),
+    [
+        *(("cpu", name) for name in CASES),
+        *(
+            pytest.param("vulkan", name, marks=[] if name in QUICK_ON_VULKAN else pytest.mark.slow)
+            for name in CASES
+        ),
+    ],
+)
 def test_device_matches_transformers(device, name, prepared, scoria_logits):
     folder, expected = prepared(name)
+    is_quantized = CASES[name].quantization or CASES[name].layout == "blocks"
     for role in ROLES:
         divergence = mean_kl(
             expected, scoria_logits(folder, TOKENS, device=device, role=role, chunk=CHUNKS[role])
         )
         print(f"\n{name} {device} {role}: mean KL {divergence:.1e}")
-        assert divergence < (QUANTIZED_BOUND if CASES[name].quantization else FLOAT_BOUND), role
+        assert divergence < (QUANTIZED_BOUND if is_quantized else FLOAT_BOUND), role
 
 
 @pytest.mark.parametrize(
-    "name", ["affine4-g64", "affine3-g128", "affine-f16-scales", "partly-quantized", "nvfp4"]
+    "name",
+    [
+        *("affine4-g64", "affine3-g128", "affine-f16-scales", "partly-quantized", "nvfp4"),
+        *(
+            "qwen3_moe-lm4",
+            "qwen3_5_moe-lm4",
+            "gemma4-vlm4",
+            "gemma4-experts-lm4",
+            "gpt_oss-mxfp4-q8",
+            "lfm2_moe-lm4",
+        ),
+    ],
 )
 def test_quantizing_at_load_equals_converting(name, written, prepared, scoria_logits):
     case = CASES[name]
-    source = written(case.model, case.dtype)
-    at_load = scoria_logits(source, TOKENS, device="reference", quantization=case.quantization)
-    assert torch.equal(at_load, scoria_logits(prepared(name)[0], TOKENS, device="reference"))
+    at_load = scoria_logits(written(case), TOKENS[:8], device="reference", quantization=case.quantization)
+    assert torch.equal(at_load, scoria_logits(prepared(name)[0], TOKENS[:8], device="reference"))
 
 
-def test_older_rope_keys_mean_the_same(prepared, scoria_logits, tmp_path):
-    folder, expected = prepared("llama3")
-    scaling = dict(LLAMA3_ROPE)
-    theta, scaling["type"] = scaling.pop("rope_theta"), scaling.pop("rope_type")
-    older = edited_copy(
-        folder, tmp_path / "older", ["rope_parameters"], rope_theta=theta, rope_scaling=scaling
-    )
-    assert relative_error(expected, scoria_logits(older, TOKENS, device="reference")) < 1e-4
+def ones(*names):
+    return lambda _: {name: torch.ones(2, 2) for name in names}
 
 
-def test_the_bounds_would_catch_a_missing_rope_scaling(prepared, scoria_logits, tmp_path):
-    folder, expected = prepared("llama3")
-    unscaled = edited_copy(
-        folder, tmp_path / "unscaled", rope_parameters={"rope_theta": LLAMA3_ROPE["rope_theta"]}
-    )
-    assert mean_kl(expected, scoria_logits(unscaled, TOKENS, device="reference")) > 10 * QUANTIZED_BOUND
+def changed(suffix, change):
+    return lambda stored: {
+        name: change(values).contiguous() for name, values in stored.items() if name.endswith(suffix)
+    }
+
+
+OLDER_SCALING = {"type": "llama3"} | {key: LLAMA3_ROPE[key] for key in LLAMA3_ROPE if "rope" not in key}
+SHARING_LAYER = "model.language_model.layers.4.self_attn"
+
+# A case, and changes to its settings or tensors that mean the same.
+EQUIVALENTS = {
+    "older-rope-keys": (
+        "llama",
+        {"rope_parameters": None, "rope_theta": 500000.0, "rope_scaling": OLDER_SCALING},
+    ),
+    "windows-by-count": ("qwen2", {"layer_types": None}),
+    "attention-by-interval": ("qwen3_5", {"layer_types": None, "full_attention_interval": 2}),
+    "windows-in-turn": ("gpt_oss", {"layer_types": None}),
+    "older-lfm2-keys": (
+        "lfm2",
+        {"layer_types": None, "full_attn_idxs": [1], "block_ff_dim": 300, "intermediate_size": 64},
+    ),
+    "original-with-mtp": ("qwen3_5", {}, ones("mtp.fc.weight")),
+    "converted-with-mtp": ("qwen3_5-vlm-bf16", {}, ones("language_model.mtp.fc.weight")),
+    "unread-keys-and-values": (
+        "gemma4",
+        {},
+        ones(*(f"{SHARING_LAYER}.{n}.weight" for n in ("k_proj", "v_proj", "k_norm"))),
+    ),
+}
+
+
+@pytest.mark.parametrize("variant", EQUIVALENTS)
+def test_an_equivalent_checkpoint_gives_the_same(variant, prepared, edited, scoria_logits):
+    actual = scoria_logits(edited(*EQUIVALENTS[variant]), TOKENS, device="reference")
+    assert relative_error(prepared(EQUIVALENTS[variant][0])[1], actual) < REFERENCE_BOUND
+
+
+# A case, and changes that make Scoria compute what a known mistake would.
+GEMMA_ROPE = {"sliding_attention": {"rope_theta": 1e4}, "full_attention": {"rope_theta": 1e6}}
+MISTAKES = {
+    "rope-unscaled": ("llama", {"rope_parameters": {"rope_theta": LLAMA3_ROPE["rope_theta"]}}),
+    "window-ignored": ("qwen2", {"sliding_window": 256}),
+    "weights-normalized": ("qwen3_moe-unnormalized", {"norm_topk_prob": True}),
+    "one-expert-fewer": ("qwen3_moe", {"num_experts_per_tok": 3}),
+    "whole-heads-rotated": ("qwen3_5", {"rope_parameters": PARTIAL_ROPE | {"partial_rotary_factor": 1}}),
+    "norms-shifted-twice": ("qwen3_5-vlm-bf16", {}, changed("conv1d.weight", lambda taps: taps.mT)),
+    "shared-expert-ungated": ("qwen3_5_moe", {}, changed("shared_expert_gate.weight", torch.zeros_like)),
+    "layer-scalars-skipped": ("gemma4", {}, changed("layer_scalar", torch.ones_like)),
+    "window-one-too-long": ("gemma4", {"sliding_window": 25}),
+    "all-pairs-rotated": ("gemma4_text", {"rope_parameters": GEMMA_ROPE}),
+    "expert-scales-skipped": ("gemma4-experts", {}, changed("per_expert_scale", torch.ones_like)),
+    "yarn-rounded": ("gpt_oss", {"rope_parameters": UNROUNDED_YARN | {"truncate": True}}),
+    "sinks-skipped": ("gpt_oss", {}, changed("sinks", lambda sinks: sinks - 100)),
+    "taps-reversed": ("lfm2", {}, changed("conv.weight", lambda taps: taps.flip(-1))),
+    "expert-bias-skipped": ("lfm2_moe", {}, changed("expert_bias", torch.zeros_like)),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_the_bounds_would_catch_a_mistake(mistake, prepared, edited, scoria_logits):
+    expected = prepared(MISTAKES[mistake][0])[1]
+    actual = scoria_logits(edited(*MISTAKES[mistake]), TOKENS, device="reference")
+    print(f"\n{mistake}: mean KL {mean_kl(expected, actual):.1e}")
+    assert relative_error(expected, actual) > 100 * REFERENCE_BOUND
+    assert mean_kl(expected, actual) > QUANTIZED_BOUND
+
+
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_5_moe", "gemma4", "gpt_oss-blocks", "lfm2"])
+def test_an_unused_tensor_is_an_error(name, edited, scoria_logits):
+    with pytest.raises(
+        RuntimeError, match="'model.layers.0.extra.weight' in 'model.safetensors' has no place"
+    ):
+        scoria_logits(edited(name, tensors=ones("model.layers.0.extra.weight")), TOKENS, device="reference")

@@ -92,13 +92,16 @@ def encoded(value):
     return json.dumps(value, indent=1).encode()
 
 
-def files(shards=1, seed=0, **config):
-    """The checkpoint's content by file name."""
-    result = {
-        "config.json": encoded(CONFIG | config),
+def tokenizer_files():
+    return {
         "tokenizer.json": encoded(tokenizer()),
         "tokenizer_config.json": encoded({"eos_token": "</s>", "chat_template": TEMPLATE}),
     }
+
+
+def files(shards=1, seed=0, **config):
+    """The checkpoint's content by file name."""
+    result = {"config.json": encoded(CONFIG | config), **tokenizer_files()}
     if shards == 1:
         return result | {"model.safetensors": safetensors(shapes(), seed)}
     weight_map = {}

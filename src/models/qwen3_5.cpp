@@ -1,0 +1,151 @@
+// Qwen3.5 and 3.6, dense or with experts. Most layers mix tokens by a gated delta net, and the rest by gated
+// attention.
+#include <algorithm>
+#include <cmath>
+
+#include "base/error.h"
+#include "checkpoint/matrix_views.h"
+#include "models/registry.h"
+#include "nn/experts.h"
+
+namespace scoria::models {
+namespace {
+
+using graph::Activation;
+using nn::Network;
+using nn::Value;
+using MatrixKind = Weights::MatrixKind;
+using VectorKind = Weights::VectorKind;
+
+struct DeltaSpec {
+  graph::DeltaHeads heads;
+  int taps;
+};
+
+DeltaSpec read_delta(const Config& config) {
+  return {.heads = {.key_heads = config.integer("linear_num_key_heads", 1, nn::kMaxHeads),
+                    .value_heads = config.integer("linear_num_value_heads", 1, nn::kMaxHeads),
+                    .key_size = config.integer("linear_key_head_dim", 1, nn::kMaxHeadSize),
+                    .value_size = config.integer("linear_value_head_dim", 1, nn::kMaxHeadSize)},
+          .taps = config.find_integer("linear_conv_kernel_dim", 2, graph::kMaxTaps).value_or(4)};
+}
+
+Value delta_net(Network& net, const std::string& module, Value input, const DeltaSpec& spec) {
+  const auto [key_heads, value_heads, key_size, value_size] = spec.heads;
+  const int value_width = value_heads * value_size;
+  const auto for_each_head = [&](const char* name) {
+    return nn::precise_linear(net, module + name, input, spec.heads.value_heads, false, MatrixKind::ordinary);
+  };
+  Value mixed = nn::linear(net, module + ".in_proj_qkv", input, 2 * key_heads * key_size + value_width);
+  const Value gate = nn::linear(net, module + ".in_proj_z", input, value_width);
+  const Value decay = for_each_head(".in_proj_a");
+  const Value strength = for_each_head(".in_proj_b");
+
+  auto rates = std::make_shared<std::vector<float>>(
+      *net.weights.vector(module + ".A_log", value_heads, VectorKind::bias));
+  for (float& rate : *rates) rate = -std::exp(rate);
+  mixed = nn::convolution(net, module + ".conv1d", mixed, spec.taps, /*silu=*/true);
+  mixed = net.graph.gated_delta(mixed, decay, strength, std::move(rates),
+                                net.weights.vector(module + ".dt_bias", value_heads, VectorKind::bias),
+                                spec.heads);
+  // The one norm that no checkpoint stores with an offset.
+  mixed = net.graph.rms_norm(
+      mixed, {.weight = net.weights.vector(module + ".norm.weight", value_size, VectorKind::gain),
+              .epsilon = net.norm_epsilon});
+  mixed = net.graph.gated_activation(gate, mixed, Activation::silu);
+  return nn::linear(net, module + ".out_proj", mixed, net.graph.width(input), false,
+                    MatrixKind::mixer_output);
+}
+
+// YaRN lengthens only the dimensions that rotate, so its share of the scores' scale moves to their gains.
+graph::Norm with_rotary_gain(graph::Norm norm, const graph::Rotation& rotation, float gain) {
+  auto weight = std::make_shared<std::vector<float>>(*norm.weight);
+  for (size_t i = 0; i < 2 * rotation.frequencies->size(); ++i) (*weight)[i] *= gain;
+  norm.weight = std::move(weight);
+  return norm;
+}
+
+Value gated_attention(Network& net, const std::string& module, Value input, const nn::AttentionSpec& spec) {
+  const int size = spec.head_size;
+  const int64_t pair = int64_t{2} * size;  // each head has its query, then its gate
+  const MatrixPtr both =
+      net.weights.matrix(module + ".q_proj", spec.query_heads * pair, net.graph.width(input));
+  Value query = net.graph.linear(input, select_rows(both, 0, size, pair));
+  const Value gate = net.graph.linear(input, select_rows(both, size, size, pair));
+  Value key = nn::linear(net, module + ".k_proj", input, int64_t{spec.kv_heads} * size);
+  const Value value = nn::linear(net, module + ".v_proj", input, net.graph.width(key));
+
+  const float scale = 1 / std::sqrt(static_cast<float>(size));
+  query = net.graph.rms_norm(query, with_rotary_gain(nn::read_norm(net, module + ".q_norm", size),
+                                                     spec.rotation, spec.scale / scale));
+  key = net.graph.rms_norm(key, nn::read_norm(net, module + ".k_norm", size));
+  query = net.graph.rope(query, spec.rotation, size);
+  key = net.graph.rope(key, spec.rotation, size);
+  Value mixed = net.graph.attention(query, key, value, size, scale);
+  mixed = net.graph.gated_activation(gate, mixed, Activation::sigmoid);
+  return nn::linear(net, module + ".o_proj", mixed, net.graph.width(input), false, MatrixKind::mixer_output);
+}
+
+// The gate scales the hidden values, not the output, so that the last product can add the residual.
+Value shared_expert(Network& net, const std::string& module, Value input, const nn::MlpSpec& spec) {
+  const Value gate = nn::precise_linear(net, module + "_gate", input, 1, false, MatrixKind::router);
+  const Value hidden =
+      net.graph.gated_activation(gate, nn::mlp_hidden(net, module, input, spec), Activation::sigmoid);
+  return nn::linear(net, module + spec.names.down, hidden, net.graph.width(input));
+}
+
+void refuse_other_attention(const Config& config) {
+  if (config.find_flag("attention_bias") == true)
+    config.refuse(ErrorKind::unsupported, "attention_bias", "false");
+  if (config.find_flag("attn_output_gate") == false)
+    config.refuse(ErrorKind::unsupported, "attn_output_gate", "true");
+}
+
+// Hugging Face stores norm weights less 1. MLX's converters add it, and transpose the convolutions too, which
+// is the only sure sign of their work.
+float norm_offset(const Weights& weights, const std::vector<bool>& is_delta) {
+  const auto first = std::ranges::find(is_delta, true);
+  if (first == is_delta.end()) {
+    fail(ErrorKind::unsupported, "the config has no linear_attention layer; this family needs one");
+  }
+  return nn::has_pytorch_layout(weights,
+                                formatted("model.layers.{}.linear_attn.conv1d", first - is_delta.begin()))
+             ? 1
+             : 0;
+}
+
+}  // namespace
+
+Architecture qwen3_5(const Config& config, Weights& weights) {
+  nn::DecoderSpec spec =
+      nn::read_decoder(config, {.context_length = 32768, .head_size = 256, .rope = {.rotated_share = 0.25}});
+  refuse_other_attention(config);
+  const std::vector<bool> is_delta =
+      nn::layers_of_type(config, spec.layers, "linear_attention", [&](int index) {
+        return (index + 1) % config.find_integer("full_attention_interval", 1, nn::kMaxLayers).value_or(4) !=
+               0;
+      });
+  spec.norm_offset = norm_offset(weights, is_delta);
+  spec.end_markers = {"<|im_end|>", "<|endoftext|>"};
+  const DeltaSpec delta = read_delta(config);
+
+  std::optional<nn::ExpertsSpec> experts;
+  if (config.find_integer("num_experts", 0, graph::kMaxExperts).value_or(0) > 0) {
+    experts = nn::read_experts(config, nn::read_silu_mlp(config, "moe_intermediate_size"));
+  }
+  const nn::MlpSpec mlp =
+      nn::read_silu_mlp(config, experts ? "shared_expert_intermediate_size" : "intermediate_size");
+  for (const char* module : {"visual", "vision_tower", "mtp"}) weights.skip(module);
+
+  return nn::decoder(weights, spec, [&](Network& net, int index, const std::string& layer, Value x) {
+    Value input = nn::rms_norm(net, layer + ".input_layernorm", x);
+    x = net.graph.add(x, is_delta[index] ? delta_net(net, layer + ".linear_attn", input, delta)
+                                         : gated_attention(net, layer + ".self_attn", input, spec.attention));
+    input = nn::rms_norm(net, layer + ".post_attention_layernorm", x);
+    if (!experts) return net.graph.add(x, nn::gated_mlp(net, layer + ".mlp", input, mlp));
+    x = net.graph.add(x, shared_expert(net, layer + ".mlp.shared_expert", input, mlp));
+    return net.graph.add(x, nn::sparse_mlp(net, layer + ".mlp", input, *experts));
+  });
+}
+
+}  // namespace scoria::models

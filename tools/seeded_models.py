@@ -1,0 +1,95 @@
+"""Models that transformers builds from a config, with every parameter drawn from a seed."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+LOGIT_DEVIATION = 2.5
+ROUTERS = ("mlp.gate.weight", "feed_forward.gate.weight", "router.weight", "router.proj.weight")
+
+
+def is_transposed(name: str, family: str) -> bool:
+    """Whether the parameter's last two axes are [in, out]."""
+    return family == "gpt_oss" and name.endswith(("experts.gate_up_proj", "experts.down_proj"))
+
+
+def is_matrix(name: str, values: torch.Tensor) -> bool:
+    return values.ndim > 1 and not name.endswith(("bias", "conv.weight", "conv1d.weight"))
+
+
+def distribution(name: str, values: torch.Tensor, family: str, score_deviation: float) -> tuple[float, float]:
+    """The mean and the deviation of a parameter's values."""
+    mean, deviation = 1.0, 0.2
+    if name.endswith(("dt_bias", "A_log")):
+        mean, deviation = -1.5, 1  # memories that last from two tokens to hundreds
+    elif name.endswith("sinks"):
+        mean, deviation = 3, 1  # as weighty as a good key
+    elif name.endswith("bias"):
+        mean = 0
+    elif values.ndim > 1:
+        mean, deviation = 0, 1 / math.sqrt(values.shape[-2 if is_transposed(name, family) else -1])
+
+    gain = 1.0
+    if name.endswith(("embed_tokens.weight", "lm_head.weight")):
+        gain = LOGIT_DEVIATION
+    elif name.endswith(("q_proj.weight", "q_norm.weight", "q_layernorm.weight")):
+        gain = score_deviation
+    if family.startswith("gemma4"):
+        # Gemma leaves it to its weights to scale attention's scores down and the router's up.
+        if name.endswith("q_norm.weight"):
+            gain /= math.sqrt(len(values))
+        elif name.endswith("router.scale"):
+            gain = math.sqrt(len(values))
+        # Its embedding is large: without gains of either sign, the tied head would only repeat the input.
+        elif name.endswith("embed_tokens.weight"):
+            gain = 1
+        elif name.endswith("model.norm.weight"):
+            return 0, LOGIT_DEVIATION
+    elif is_transposed(name, family):
+        gain = 3 if name.endswith("gate_up_proj") else 1 / 8  # so that some values reach the clamps
+    return gain * mean, gain * deviation
+
+
+def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation: float = 1) -> Any:
+    """A model whose products keep their input's size, and in which no norm, bias or scalar is trivial.
+
+    Sharper attention amplifies rounding from layer to layer. At a `score_deviation` of 1 a model of some 28
+    layers is about as sensitive to it as a trained one, and at 2 a model of two layers is.
+    """
+    settings = transformers.AutoConfig.for_model(**config)
+    with torch.device(device):
+        model = model_class(settings).from_config(settings).float()
+    family = config["model_type"]
+    generator = torch.Generator(device).manual_seed(0)
+    for name, values in model.state_dict().items():
+        values.normal_(*distribution(name, values, family, score_deviation), generator=generator)
+        if family.startswith("qwen3_5") and name.endswith("norm.weight") and "linear_attn" not in name:
+            # Stored less 1, and on a grid where MLX's converters add that 1 without rounding.
+            values.sub_(1).mul_(64).round_().div_(64)
+    return model
+
+
+def model_class(settings: Any) -> Any:
+    is_multimodal = hasattr(settings, "text_config")
+    return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
+
+
+def load_reference(folder: Path, device: str = "cpu") -> Any:
+    loader = model_class(transformers.AutoConfig.from_pretrained(folder))
+    return loader.from_pretrained(folder, dtype=torch.float32).to(device).float().eval()
+
+
+def reference_logits(model: Any, tokens: list[int]) -> torch.Tensor:
+    with torch.no_grad():
+        return model(torch.tensor([tokens], device=model.device), use_cache=False).logits[0]
+
+
+def seeded_tokens(count: int, vocabulary: int) -> list[int]:
+    tokens: list[int] = torch.randint(
+        vocabulary, (count,), generator=torch.Generator().manual_seed(1)
+    ).tolist()
+    return tokens
