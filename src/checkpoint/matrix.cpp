@@ -1,6 +1,7 @@
 #include "checkpoint/matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "base/error.h"
@@ -18,6 +19,17 @@ void unpack_stream(const std::byte* stream, std::span<uint8_t> out) {
     std::memcpy(&word, stream, Bits);
 #pragma GCC unroll 8
     for (int i = 0; i < 8; ++i) out[first + i] = (word >> (i * Bits)) & ((1U << Bits) - 1);
+  }
+}
+
+void unpack_stream(int bits, const std::byte* stream, std::span<uint8_t> out) {
+  switch (bits) {
+    case 2: return unpack_stream<2>(stream, out);
+    case 3: return unpack_stream<3>(stream, out);
+    case 4: return unpack_stream<4>(stream, out);
+    case 5: return unpack_stream<5>(stream, out);
+    case 6: return unpack_stream<6>(stream, out);
+    default: std::memcpy(out.data(), stream, out.size());
   }
 }
 
@@ -65,14 +77,7 @@ void MatrixRows::read(const Matrix& matrix, int64_t first, int64_t count) {
 }
 
 void MatrixRows::unpack_codes(int64_t row, std::span<uint8_t> out) const {
-  switch (format_.bits) {
-    case 2: return unpack_stream<2>(values(row), out);
-    case 3: return unpack_stream<3>(values(row), out);
-    case 4: return unpack_stream<4>(values(row), out);
-    case 5: return unpack_stream<5>(values(row), out);
-    case 6: return unpack_stream<6>(values(row), out);
-    default: std::memcpy(out.data(), values(row), out.size());
-  }
+  unpack_stream(format_.bits, values(row), out);
 }
 
 float MatrixRows::scale(int64_t row, int64_t group) const {
@@ -90,16 +95,16 @@ void MatrixRows::dequantize(int64_t row, std::span<float> out) const {
     for (int64_t c = 0; c < columns_; ++c) out[c] = load_float(format_.float_type, values(row), c);
     return;
   }
-  std::vector<uint8_t> codes(columns_);
-  unpack_codes(row, codes);
-  for (int64_t group = 0; group < columns_ / format_.group_size; ++group) {
-    const float group_scale = scale(row, group);
-    const float group_bias = bias(row, group);
-    for (int64_t c = group * format_.group_size; c < (group + 1) * format_.group_size; ++c) {
-      const float value = format_.encoding == Encoding::affine  ? static_cast<float>(codes[c])
-                          : format_.encoding == Encoding::mxfp8 ? e4m3_to_float(codes[c])
-                                                                : e2m1_to_float(codes[c]);
-      out[c] = group_scale * value + group_bias;
+  std::array<uint8_t, 16> codes{};  // of the smallest group
+  for (int64_t first = 0; first < columns_; first += codes.size()) {
+    unpack_stream(format_.bits, values(row) + first * format_.bits / 8, codes);
+    const float group_scale = scale(row, first / format_.group_size);
+    const float group_bias = bias(row, first / format_.group_size);
+    for (size_t i = 0; i < codes.size(); ++i) {
+      const float value = format_.encoding == Encoding::affine  ? static_cast<float>(codes[i])
+                          : format_.encoding == Encoding::mxfp8 ? e4m3_to_float(codes[i])
+                                                                : e2m1_to_float(codes[i]);
+      out[first + i] = group_scale * value + group_bias;
     }
   }
 }

@@ -2,10 +2,10 @@ find_package(hwy REQUIRED)
 
 scoria_library(cpu
   SOURCES
-    attention.cpp cpu_backend.cpp kv_pages.cpp linear.cpp mapping.cpp packed_matrix.cpp program.cpp
-    sampler.cpp weights.cpp
+    attention.cpp cpu_backend.cpp experts.cpp linear.cpp mapping.cpp packed_matrix.cpp plan.cpp
+    program.cpp projection.cpp recurrent.cpp sampler.cpp state_memory.cpp weights.cpp
     kernels/attention.cpp kernels/float_product.cpp kernels/integer_product.cpp kernels/kernels.cpp
-    kernels/rows.cpp kernels/sampling.cpp
+    kernels/recurrent.cpp kernels/rows.cpp kernels/sampling.cpp
   PUBLIC scoria_backend
   PRIVATE hwy::hwy)
 

@@ -42,9 +42,10 @@ Attention::Attention(const graph::Attention& op, const graph::Graph& graph, cons
       row_kernels_(kernels.rows),
       kernels_(kernels.attention),
       heads_(graph.states[op.state].heads),
-      group_(graph[op.query].width / graph[*op.key].width),
+      group_(graph[op.query].width / (heads_ * graph.states[op.state].head_size)),
       head_size_(graph.states[op.state].head_size),
       padded_size_(round_up(head_size_, kBlockColumns)),
+      window_(graph.states[op.state].window),
       span_tokens_(std::max(kSpanQueries / group_, 1)),
       shared_partials_at_(round_up<int64_t>(capacity.rows * sizeof(Span), 128)),
       // Enough for one generated row in each span of a step that is shared out by split.
@@ -70,11 +71,12 @@ ScratchSize Attention::scratch_size() const {
 
 int64_t Attention::bytes_read(Step step) const {
   int64_t tokens = 0;
-  for (const Segment& segment : step) tokens += segment.start + std::ssize(segment.tokens);
+  for (const Segment& segment : step)
+    tokens += segment.start + std::ssize(segment.tokens) - oldest_key(segment.start);
   return tokens * heads_ * head_size_ * 2 * int64_t{sizeof(uint16_t)};
 }
 
-std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace& workspace) {
+std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace& workspace) const {
   auto* spans = reinterpret_cast<Span*>(workspace.shared);
   size_t count = 0;
   int row = 0;
@@ -82,7 +84,9 @@ std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace
   for (const Segment& segment : step) {
     const auto length = static_cast<int>(segment.tokens.size());
     for (int done = 0; done < length; done += tokens) {
-      spans[count] = {&segment, row + done, segment.start + done, std::min(tokens, length - done), task};
+      const int position = segment.start + done;
+      const int first_key = oldest_key(position) / kPageTokens * kPageTokens;
+      spans[count] = {&segment, row + done, position, std::min(tokens, length - done), first_key, task};
       task += spans[count++].splits();
     }
     row += length;
@@ -91,7 +95,7 @@ std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace
 }
 
 void Attention::run(const Operands& operands, Step step, const Workspace& workspace) const {
-  store_keys_and_values(operands, step, workspace);
+  if (op_.key) store_keys_and_values(operands, step, workspace);
   const std::span<const Span> spans = cut(step, span_tokens_, workspace);
   const int tasks_per_head = spans.back().first_task + spans.back().splits();
   const int rows = std::ranges::max(spans, {}, &Span::tokens).tokens * group_;
@@ -120,13 +124,13 @@ void Attention::store_keys_and_values(const Operands& operands, Step step, const
   workspace.pool.for_each(std::ssize(spans) * heads_, [&](int64_t index, int /*thread*/) {
     const Span& span = spans[index / heads_];
     const auto head = static_cast<int>(index % heads_);
-    const HeadPages pages = operands.pages->head(op_.state, head, *span.segment);
+    const HeadPages pages = operands.memory->head(op_.state, head, *span.segment);
     float key[kMaxHeadSize];
     float value[kMaxHeadSize];
     for (int i = 0; i < span.tokens; ++i) {
       const int row = span.row + i;
       load_head(operands.key.row(row) + head * head_size_, op_.key_norm, operands.rotation, row, key);
-      load_head(operands.value.row(row) + head * head_size_, std::nullopt, nullptr, row, value);
+      load_head(operands.value.row(row) + head * head_size_, op_.value_norm, nullptr, row, value);
       kernels_.store(key, value, pages, span.position + i);
     }
   });
@@ -142,7 +146,7 @@ void Attention::attend_by_head(const Operands& operands, std::span<const Span> s
     auto* totals = workspace.local<float>(thread, totals_at_);
     SplitAttention work = gather_queries(operands, span, head, workspace, thread);
     for (int split = 0; split < span.splits(); ++split) {
-      work.begin = split * kSplitKeys;
+      work.begin = span.split_begin(split);
       work.partials = split == 0 ? totals : partials;
       kernels_.attend(work);
       if (split > 0) merge(span, split, partials, totals);
@@ -162,7 +166,7 @@ void Attention::attend_by_split(const Operands& operands, std::span<const Span> 
     const auto task = static_cast<int>(index % tasks_per_head);
     const Span& span = *(std::ranges::upper_bound(spans, task, {}, &Span::first_task) - 1);
     SplitAttention work = gather_queries(operands, span, head, workspace, thread);
-    work.begin = (task - span.first_task) * kSplitKeys;
+    work.begin = span.split_begin(task - span.first_task);
     work.partials = partials_of(head, task);
     kernels_.attend(work);
   });
@@ -193,7 +197,8 @@ SplitAttention Attention::gather_queries(const Operands& operands, const Span& s
                          reinterpret_cast<float*>(record));
     }
   }
-  return {.head = operands.pages->head(op_.state, head, *span.segment),
+  return {.head = operands.memory->head(op_.state, head, *span.segment),
+          .window = window_,
           .queries = queries,
           .rows = span.tokens * group_,
           .group = group_,
@@ -204,8 +209,14 @@ SplitAttention Attention::gather_queries(const Operands& operands, const Span& s
 
 void Attention::merge(const Span& span, int split, const float* partials, float* totals) const {
   const int stride = partial_floats(padded_size_);
-  for (int i = std::max(split * kSplitKeys - span.position, 0) * group_; i < span.tokens * group_; ++i) {
-    kernels_.merge(partials + i * stride, padded_size_, totals + i * stride);
+  const int begin = span.split_begin(split);
+  for (int i = std::max(begin - span.position, 0) * group_; i < span.tokens * group_; ++i) {
+    // The window of a later row may start in a later split than the span's.
+    if (oldest_key(span.position + i / group_) >= begin) {
+      std::copy_n(partials + i * stride, stride, totals + i * stride);
+    } else {
+      kernels_.merge(partials + i * stride, padded_size_, totals + i * stride);
+    }
   }
 }
 
@@ -213,8 +224,12 @@ void Attention::write_outputs(const Operands& operands, const Span& span, int he
                               const float* totals) const {
   for (int i = 0; i < span.tokens * group_; ++i) {
     const float* total = totals + i * partial_floats(padded_size_);
-    float* out = operands.output.row(span.row + i / group_) + (head * group_ + i % group_) * head_size_;
-    row_kernels_.scale(total, 1 / total[padded_size_ + 1], head_size_, out);
+    const int query_head = head * group_ + i % group_;
+    float mass = total[padded_size_ + 1];
+    if (op_.sinks)
+      mass += std::exp2((*op_.sinks)[query_head] * std::numbers::log2e_v<float> - total[padded_size_]);
+    row_kernels_.scale(total, 1 / mass, head_size_,
+                       operands.output.row(span.row + i / group_) + query_head * head_size_);
   }
 }
 

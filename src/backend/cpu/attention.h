@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backend/cpu/kv_pages.h"
+#include "backend/cpu/state_memory.h"
 #include "backend/cpu/workspace.h"
 
 namespace scoria::cpu {
@@ -26,11 +26,11 @@ class Attention {
  public:
   struct Operands {
     Activations query;
-    Activations key;
+    Activations key;  // these two if the operation appends
     Activations value;
     Activations output;
     const RotationTable* rotation;  // if the operation has one
-    const KvPages* pages;
+    const StateMemory* memory;
   };
 
   // Throws `unsupported` for heads that are too large.
@@ -50,13 +50,20 @@ class Attention {
     int row;  // in the step
     int position;
     int tokens;
+    int first_key;   // of the first page that it reads
     int first_task;  // when splits are tasks
 
-    int splits() const { return ceil_div(position + tokens, kSplitKeys); }
+    // Splits are counted from the one that holds `first_key`.
+    int splits() const { return ceil_div(position + tokens, kSplitKeys) - first_key / kSplitKeys; }
+    int split_begin(int split) const {
+      return std::max((first_key / kSplitKeys + split) * kSplitKeys, first_key);
+    }
   };
 
   // Cuts segments at multiples of `tokens` from their start, into the shared scratch.
-  static std::span<Span> cut(Step step, int tokens, const Workspace& workspace);
+  std::span<Span> cut(Step step, int tokens, const Workspace& workspace) const;
+
+  int oldest_key(int position) const { return window_ == 0 ? 0 : std::max(position - window_ + 1, 0); }
 
   void load_head(const float* in, const std::optional<graph::Norm>& norm, const RotationTable* rotation,
                  int row, float* out) const;
@@ -79,6 +86,7 @@ class Attention {
   int group_;
   int head_size_;
   int padded_size_;
+  int window_;
   int span_tokens_;
   int64_t shared_partials_at_;
   int64_t shared_partials_;  // how many fit

@@ -7,14 +7,15 @@
 #include <utility>
 
 #include "backend/cpu/attention.h"
+#include "backend/cpu/experts.h"
 #include "backend/cpu/linear.h"
+#include "backend/cpu/plan.h"
+#include "backend/cpu/recurrent.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/weights.h"
 #include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
-#include "graph/fusion.h"
-#include "graph/memory_plan.h"
 
 namespace scoria::cpu {
 namespace {
@@ -23,35 +24,6 @@ using graph::Value;
 
 // Rows that one thread takes at a time in the operations that do little to each.
 constexpr int kRowRun = 8;
-
-// Everything about a program that is known before any memory is taken.
-struct Plan {
-  Plan(const graph::Graph& model, const Capacity& capacity, const Device& device)
-      : graph(graph::fuse(model)),
-        arena(plan_memory(graph, {.token_rows = capacity.rows, .output_rows = capacity.outputs})),
-        threads(device.pool.size()),
-        scratch{.per_thread = sampler_scratch_floats(graph[graph.logits].width) * int64_t{sizeof(float)}} {
-    for (const graph::Operation& operation : graph.operations) {
-      if (const auto* linear = std::get_if<graph::Linear>(&operation)) {
-        scratch.include(Linear(*linear, device.kernels).scratch_size(capacity.rows));
-      } else if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
-        scratch.include(Attention(*attention, graph, device.kernels, capacity, threads).scratch_size());
-      }
-    }
-    scratch.shared = round_up(scratch.shared, 128);
-    scratch.per_thread = round_up(scratch.per_thread, 128);
-  }
-
-  // The arena, the shared scratch, then each thread's.
-  int64_t scratch_bytes() const {
-    return arena.total_bytes() + scratch.shared + threads * scratch.per_thread;
-  }
-
-  graph::Graph graph;
-  graph::MemoryPlan arena;
-  int threads;
-  ScratchSize scratch;
-};
 
 // A step runs in `wait`, on the calling thread and the pool's. Running it in `submit` would hold back each
 // token until the step after it had run too.
@@ -67,10 +39,13 @@ class CpuProgram final : public Program {
                    .shared = scratch_.data() + plan_.arena.total_bytes(),
                    .per_thread = workspace_.shared + plan_.scratch.shared,
                    .thread_stride = plan_.scratch.per_thread},
-        pages_(graph.states, capacity.pages, device.poison_memory),
+        memory_(graph, capacity, device.poison_memory),
         weights_(plan_.graph, device.pool),
         queue_(capacity),
-        last_sampled_(capacity.sequences) {
+        last_sampled_(capacity.sequences),
+        mask_words_(ceil_div(width(graph.logits), 32)),
+        masks_(static_cast<size_t>(mask_words_) * capacity.sequences) {
+    first_rows_.reserve(capacity.sequences);
     rows_.reserve(capacity.rows);
     output_rows_.reserve(capacity.outputs);
     outputs_.reserve(capacity.outputs);
@@ -92,13 +67,13 @@ class CpuProgram final : public Program {
     const QueuedStep& queued = queue_.pop();
     begin_step(queued.step());
     for (const Call& call : calls_) profiling_ ? run_timed(call) : call.run();
-    pages_.wipe(queued.to_wipe().pages);
+    memory_.wipe(queued.to_wipe());
     return outputs_;
   }
 
   void wipe(const Holdings& holdings) override {
     checker_.check(holdings);
-    if (!queue_.defer_wipe(holdings)) pages_.wipe(holdings.pages);
+    if (!queue_.defer_wipe(holdings)) memory_.wipe(holdings);
   }
 
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
@@ -123,12 +98,15 @@ class CpuProgram final : public Program {
     int position;
     int32_t token;
     bool fed_back;
+    std::span<const uint32_t> mask;
   };
 
   Activations at(Value value) const {
     const graph::Placement& placement = plan_.arena[value];
     return {reinterpret_cast<float*>(scratch_.data() + placement.offset), placement.stride};
   }
+
+  Activations at(const std::optional<Value>& value) const { return value ? at(*value) : Activations{}; }
 
   int width(Value value) const { return plan_.graph[value].width; }
 
@@ -147,20 +125,38 @@ class CpuProgram final : public Program {
   }
 
   Call bind(const graph::Embed& op) {
-    return by_row(op.output, [this, table = weights_[op.table]](int row, float* out) {
+    if (op.keep_on_host) return bind_unpacked(op);
+    return by_row(op.output, [this, table = weights_[op.table], scale = op.scale](int row, float* out) {
       unpack_row(table, rows_[row].token, out);
+      device_.kernels.rows.scale(out, scale, table.columns, out);
     });
   }
 
+  // Reads each row from the checkpoint when a token needs it.
+  Call bind_unpacked(const graph::Embed& op) {
+    std::vector<MatrixRows> windows(plan_.threads);
+    for (MatrixRows& window : windows) window.read(*op.table, 0, 1);  // takes its memory now
+    return {.run = [this, op, windows = std::move(windows), out = at(op.output),
+                    total = width(op.output)]() mutable {
+      workspace_.for_each_row(rows_of(op.output), kRowRun, [&](int row, int thread) {
+        windows[thread].read(*op.table, rows_[row].token, 1);
+        windows[thread].dequantize(0, std::span(out.row(row), total));
+        device_.kernels.rows.scale(out.row(row), op.scale, total, out.row(row));
+      });
+    }};
+  }
+
   Call bind(const graph::RmsNorm& op) {
-    return by_row(op.output,
-                  [this, norm = op.norm, in = at(op.input), total = width(op.input)](int row, float* out) {
-                    const auto run = static_cast<int>(norm.weight->size());
-                    for (int first = 0; first < total; first += run) {
-                      device_.kernels.rows.normalize(in.row(row) + first, norm.weight->data(), run,
-                                                     norm.epsilon, out + first);
-                    }
-                  });
+    const Activations gate = op.gate ? at(op.gate->value) : Activations{};
+    return by_row(op.output, [&kernels = device_.kernels.rows, op, gate, in = at(op.input),
+                              residual = at(op.residual), total = width(op.input)](int row, float* out) {
+      const auto run = static_cast<int>(op.norm.weight->size());
+      for (int first = 0; first < total; first += run) {
+        kernels.normalize(in.row(row) + first, op.norm.weight->data(), run, op.norm.epsilon, out + first);
+      }
+      if (op.gate) kernels.gate(gate.row(row), false, op.gate->activation, out, total, out);
+      if (op.residual) kernels.add(out, residual.row(row), op.scale, total, out);
+    });
   }
 
   Call bind(const graph::Rope& op) {
@@ -173,16 +169,27 @@ class CpuProgram final : public Program {
   }
 
   Call bind(const graph::GatedActivation& op) {
-    return by_row(op.output, [this, gate = at(op.gate), in = at(op.input), total = width(op.input)](
-                                 int row, float* out) {
-      device_.kernels.rows.gate(gate.row(row), in.row(row), total, out);
+    return by_row(op.output, [this, op, gate = at(op.gate), in = at(op.input)](int row, float* out) {
+      device_.kernels.rows.gate(gate.row(row), width(op.gate) == 1, op.activation, in.row(row),
+                                width(op.input), out);
     });
   }
 
   Call bind(const graph::Add& op) {
-    return by_row(op.output, [this, left = at(op.left), right = at(op.right), total = width(op.left)](
-                                 int row, float* out) {
-      device_.kernels.rows.add(left.row(row), right.row(row), total, out);
+    return by_row(op.output, [this, op, left = at(op.left), right = at(op.right)](int row, float* out) {
+      device_.kernels.rows.add(left.row(row), right.row(row), op.scale, width(op.left), out);
+    });
+  }
+
+  Call bind(const graph::SoftCap& op) {
+    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
+      device_.kernels.rows.soft_cap(in.row(row), op.cap, width(op.input), out);
+    });
+  }
+
+  Call bind(const graph::Route& op) {
+    return by_row(op.output, [this, op, scores = at(op.scores)](int row, float* out) {
+      route(std::span(scores.row(row), width(op.scores)), op.routing, out);
     });
   }
 
@@ -195,10 +202,9 @@ class CpuProgram final : public Program {
   Call bind(const graph::Linear& op) {
     const Linear::Operands operands{
         .input = at(op.input),
-        .residual = op.residual ? at(*op.residual) : Activations{},
+        .residual = at(op.residual),
         .output = at(op.output),
-        .weight = weights_[op.weight],
-        .gate = op.gate ? std::optional(weights_[op.gate->weight]) : std::nullopt};
+        .matrices = {weights_[op.weight], op.gate ? std::optional(weights_[op.gate->weight]) : std::nullopt}};
     const int64_t bytes = op.weight->stored_bytes() * (op.gate ? 2 : 1);
     return {.name = formatted("{} {}x{} {}", op.gate ? "gated linear" : "linear", op.weight->rows,
                               op.weight->columns, to_string(op.weight->format)),
@@ -209,19 +215,48 @@ class CpuProgram final : public Program {
 
   Call bind(const graph::Attention& op) {
     const Attention::Operands operands{.query = at(op.query),
-                                       .key = at(*op.key),
-                                       .value = at(*op.value),
+                                       .key = at(op.key),
+                                       .value = at(op.value),
                                        .output = at(op.output),
                                        .rotation = op.rotation ? &table_for(*op.rotation) : nullptr,
-                                       .pages = &pages_};
+                                       .memory = &memory_};
     const Attention attention(op, plan_.graph, device_.kernels, capacity_, plan_.threads);
     return {.run = [this, operands, attention] { attention.run(operands, step_, workspace_); },
             .bytes_read = [this, attention] { return attention.bytes_read(step_); }};
   }
 
-  template <typename Op>
-  static Call bind(const Op& op) {
-    fail(ErrorKind::unsupported, "the CPU back end lacks {}", name_of(op));
+  Call bind(const graph::Experts& op) {
+    const Experts::Operands operands{.input = at(op.input),
+                                     .routes = at(op.routes),
+                                     .residual = at(op.residual),
+                                     .output = at(op.output),
+                                     .up = {weights_[op.up.weight], weights_[op.gate.weight]},
+                                     .down = {weights_[op.down.weight]}};
+    const Experts experts(op, plan_.graph, device_.kernels, capacity_.rows);
+    return {.name = formatted("experts {}x{}x{} {}", op.count, op.hidden_width(), width(op.input),
+                              to_string(op.up.weight->format)),
+            .run = [this, operands, experts,
+                    output = op.output] { experts.run(operands, rows_of(output), workspace_); },
+            .bytes_read = [this, operands, experts,
+                           output = op.output] { return experts.bytes_read(operands, rows_of(output)); }};
+  }
+
+  Call bind(const graph::Convolution& op) {
+    const Convolution::Operands operands{.input = at(op.input), .output = at(op.output), .memory = &memory_};
+    return {.run = [this, operands, convolution = Convolution(op, device_.kernels)] {
+      convolution.run(operands, {step_, first_rows_}, workspace_);
+    }};
+  }
+
+  Call bind(const graph::GatedDelta& op) {
+    const GatedDelta::Operands operands{.input = at(op.input),
+                                        .decay = at(op.decay),
+                                        .strength = at(op.strength),
+                                        .output = at(op.output),
+                                        .memory = &memory_};
+    const GatedDelta delta(op, device_.kernels);
+    return {.run = [this, operands, delta] { delta.run(operands, {step_, first_rows_}, workspace_); },
+            .bytes_read = [this, delta] { return delta.bytes_read(step_); }};
   }
 
   const RotationTable& table_for(const graph::Rotation& rotation) {
@@ -233,10 +268,12 @@ class CpuProgram final : public Program {
 
   void begin_step(Step step) {
     step_ = step;
+    first_rows_.clear();
     rows_.clear();
     output_rows_.clear();
     for (const Segment& segment : step) {
-      pages_.prepare_for(segment);
+      memory_.prepare_for(segment, device_.pool);
+      first_rows_.push_back(static_cast<int>(rows_.size()));
       int position = segment.start;
       for (const int32_t token : segment.tokens) {
         const bool fed_back = token == kLastSampled;
@@ -252,14 +289,30 @@ class CpuProgram final : public Program {
     });
   }
 
+  // Copies them, because segments may share a source.
+  void fetch_masks() {
+    for (size_t i = 0; i < step_.size(); ++i) {
+      const Segment& segment = step_[i];
+      if (segment.sampling.masks == nullptr || segment.outputs == 0) continue;
+      Row& row = rows_[first_rows_[i] + segment.tokens.size() - 1];
+      const std::span<const uint32_t> mask = segment.sampling.masks->mask(row.position);
+      if (mask.empty()) continue;
+      invariant(mask.size() >= mask_words_, "a mask covers the logits");
+      const std::span copy = std::span(masks_).subspan(i * mask_words_, mask_words_);
+      std::ranges::copy(mask.first(mask_words_), copy.begin());
+      row.mask = copy;
+    }
+  }
+
   void sample_outputs() {
+    fetch_masks();
     outputs_.resize(output_rows_.size());
     workspace_.for_each_row(static_cast<int>(outputs_.size()), 1, [&](int i, int thread) {
       const Row& row = rows_[output_rows_[i]];
       const std::span<const float> logits(at(plan_.graph.logits).row(i), width(plan_.graph.logits));
-      outputs_[i].token =
-          sample(device_.kernels.sampling, logits, row.segment->sampling, row.position,
-                 row.fed_back ? std::optional(row.token) : std::nullopt, workspace_.local<float>(thread, 0));
+      outputs_[i].token = sample(device_.kernels.sampling, logits, row.segment->sampling, row.position,
+                                 row.fed_back ? std::optional(row.token) : std::nullopt, row.mask,
+                                 workspace_.local<float>(thread, 0));
       outputs_[i].logits = row.segment->keep_logits ? logits : std::span<const float>();
     });
     for (size_t i = 0; i < outputs_.size(); ++i) {
@@ -288,16 +341,19 @@ class CpuProgram final : public Program {
   const StepChecker checker_;
   const Mapping scratch_;
   const Workspace workspace_;
-  KvPages pages_;
+  StateMemory memory_;
   const Weights weights_;
   std::deque<RotationTable> rotations_;  // calls point into it
   std::vector<Call> calls_;
 
   StepQueue queue_;
   std::vector<int32_t> last_sampled_;  // by slot
+  const int mask_words_;
+  std::vector<uint32_t> masks_;  // [segment][word]
 
   // The step that is running.
   Step step_;
+  std::vector<int> first_rows_;  // by segment
   std::vector<Row> rows_;
   std::vector<int> output_rows_;  // indices into rows_
   std::vector<Output> outputs_;
@@ -310,9 +366,12 @@ class CpuProgram final : public Program {
 
 MemoryEstimate estimate_program(const graph::Graph& graph, const Capacity& capacity, const Device& device) {
   const Plan plan(graph, capacity, device);
+  const StateLayout states(graph);
   return {.weight_bytes = Weights::bytes(plan.graph),
           .scratch_bytes = plan.scratch_bytes(),
-          .page_bytes = KvPages::page_bytes(graph.states)};
+          .page_bytes = states.page_bytes,
+          .window_page_bytes = states.window_page_bytes,
+          .state_bytes = states.state_bytes};
 }
 
 std::unique_ptr<Program> compile_program(const graph::Graph& graph, const Capacity& capacity,

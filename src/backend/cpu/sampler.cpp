@@ -4,6 +4,8 @@
 #include <cmath>
 #include <limits>
 
+#include "base/error.h"
+
 namespace scoria::cpu {
 namespace {
 
@@ -47,7 +49,7 @@ float kth_largest(const SamplingKernels& kernels, std::span<const float> logits,
     candidates[count++] = logits[i];
     if (count == limit) floor = just_above(keep_largest());
   }
-  return keep_largest();
+  return count < k ? kKeepAll : keep_largest();  // a mask may leave fewer
 }
 
 float min_p_floor(const Softmax& softmax, float min_p) {
@@ -59,10 +61,17 @@ float min_p_floor(const Softmax& softmax, float min_p) {
 }  // namespace
 
 int32_t sample(const SamplingKernels& kernels, std::span<const float> logits, const Sampling& sampling,
-               int position, std::optional<int32_t> uncounted, float* scratch) {
+               int position, std::optional<int32_t> uncounted, std::span<const uint32_t> mask,
+               float* scratch) {
   logits = apply_edits(logits, sampling, uncounted, scratch);
-  const Softmax softmax{logits, kernels.largest(logits), sampling.temperature};
-  if (std::isnan(softmax.largest)) return kNotFinite;
+  float largest = kernels.largest(logits);
+  if (std::isnan(largest)) return kNotFinite;
+  if (!mask.empty()) {
+    largest = kernels.restrict_to(logits, mask.data(), scratch);
+    invariant(std::isfinite(largest), "a mask allows a token");
+    logits = {scratch, logits.size()};
+  }
+  const Softmax softmax{logits, largest, sampling.temperature};
   if (sampling.temperature == 0) return kernels.find(logits, 0, softmax.largest);
 
   float floor = kKeepAll;

@@ -13,6 +13,7 @@ constexpr int64_t sampler_scratch_floats(int64_t vocabulary) {
 
 // Draws what reference::sample draws, in a few vector passes and with no sort.
 int32_t sample(const SamplingKernels& kernels, std::span<const float> logits, const Sampling& sampling,
-               int position, std::optional<int32_t> uncounted, float* scratch);
+               int position, std::optional<int32_t> uncounted, std::span<const uint32_t> mask,
+               float* scratch);
 
 }  // namespace scoria::cpu

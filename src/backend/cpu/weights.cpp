@@ -20,11 +20,19 @@ void check_format(const Matrix& matrix) {
   }
 }
 
+std::vector<MatrixPtr> matrices_to_pack(graph::Graph graph) {
+  std::erase_if(graph.operations, [](const graph::Operation& operation) {
+    const auto* embed = std::get_if<graph::Embed>(&operation);
+    return embed != nullptr && embed->keep_on_host;
+  });
+  return matrices_of(graph);
+}
+
 }  // namespace
 
 int64_t Weights::bytes(const graph::Graph& graph) {
   int64_t total = 0;
-  for (const MatrixPtr& matrix : matrices_of(graph)) {
+  for (const MatrixPtr& matrix : matrices_to_pack(graph)) {
     check_format(*matrix);
     total += PackedMatrix::shaped_like(*matrix).bytes();
   }
@@ -39,7 +47,7 @@ Weights::Weights(const graph::Graph& graph, ThreadPool& pool) : memory_(bytes(gr
   };
   std::vector<Task> tasks;
   std::byte* next = memory_.data();
-  for (const MatrixPtr& matrix : matrices_of(graph)) {
+  for (const MatrixPtr& matrix : matrices_to_pack(graph)) {
     PackedMatrix& packed = packed_[matrix.get()] = PackedMatrix::shaped_like(*matrix);
     packed.data = next;
     next += packed.bytes();

@@ -9,7 +9,7 @@
 
 namespace scoria::cpu {
 
-// Every matrix of a graph, packed once, in order of use.
+// Every matrix of a graph but the tables that stay in the checkpoint, packed once, in order of use.
 class Weights {
  public:
   Weights(const graph::Graph& graph, ThreadPool& pool);

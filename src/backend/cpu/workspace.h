@@ -16,6 +16,11 @@ struct Activations {
   int64_t stride = 0;
 
   float* row(int64_t index) const { return data + index * stride; }
+
+  // An operand that is absent stays so.
+  Activations from(int64_t first_row, int64_t first_column) const {
+    return {data != nullptr ? row(first_row) + first_column : nullptr, stride};
+  }
 };
 
 // Memory that an operation needs only while it runs.

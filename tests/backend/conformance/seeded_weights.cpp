@@ -224,6 +224,10 @@ class SmallModel {
                          weights_.experts(kCount, kDecoderWidth, kHidden, format_), kSilu));
   }
 
+  void add_host_embedding() {
+    add(builder_.embed(weights_.table(kDecoderVocabulary, kDecoderWidth, format_), 0.5F, true));
+  }
+
   graph::Graph finish() {
     const graph::Value logits = builder_.linear(normed(builder_.select_outputs(x_)), head_);
     return std::move(builder_).finish(logits);
@@ -267,6 +271,7 @@ graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table) {
 graph::Graph small_hybrid(WeightFormat format) {
   SmallModel model(format, nullptr);
   model.add_gated_delta();
+  model.add_host_embedding();
   model.add_attention(kHybridWindow);
   model.add_experts();
   model.add_attention();

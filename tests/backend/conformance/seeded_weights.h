@@ -73,7 +73,7 @@ graph::Graph small_decoder(WeightFormat format, const MatrixPtr& table = nullptr
 
 inline constexpr int kHybridWindow = 40;
 
-// A gated delta layer, a windowed attention with sinks, a full attention, and experts.
+// A gated delta layer, a table on the host, a windowed attention with sinks, experts and a full attention.
 graph::Graph small_hybrid(WeightFormat format);
 
 }  // namespace scoria::testing

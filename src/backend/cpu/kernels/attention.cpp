@@ -39,6 +39,7 @@ class Split {
       : s_(split),
         blocks_(split.head.size / kBlockColumns),
         first_page_(split.begin / kPageTokens),
+        key_limit_(kSplitKeys - split.begin % kSplitKeys),
         keys_(visible_to(split.rows - 1)),
         pages_(ceil_div(keys_, kPageTokens)),
         prefetch_share_(
@@ -55,7 +56,11 @@ class Split {
 
  private:
   int visible_to(int row) const {
-    return std::clamp(s_.first_position + row / s_.group + 1 - s_.begin, 0, kSplitKeys);
+    return std::clamp(s_.first_position + row / s_.group + 1 - s_.begin, 0, key_limit_);
+  }
+  int behind_window_of(int row) const {
+    if (s_.window == 0) return 0;
+    return std::clamp(s_.first_position + row / s_.group + 1 - s_.window - s_.begin, 0, keys_);
   }
   const std::byte* keys(int page) const { return s_.head.keys(first_page_ + page); }
   const std::byte* values(int page, int block = 0) const {
@@ -85,7 +90,8 @@ class Split {
       reads_[page] = keys(std::min(page, pages_ - 1));
       reads_[padded + page] = values(std::min(page, pages_ - 1));
     }
-    for (int i = 0; i < kStrips; ++i) reads_[2 * padded + i] = keys(std::min(kSplitPages + i, available - 1));
+    for (int i = 0; i < kStrips; ++i)
+      reads_[2 * padded + i] = keys(std::min(key_limit_ / kPageTokens + i, available - 1));
   }
 
   void score_directly() const {
@@ -155,9 +161,12 @@ class Split {
     constexpr int kPageStride = kFloatTileRows * kPageTokens;
     float* const begin = as<float>(scores(row, 0));
     float* const end = begin + pages_ * kPageStride;
-    for (int key = visible_to(row); key < pages_ * kPageTokens; ++key) {
-      begin[key / kPageTokens * kPageStride + key % kPageTokens] = -INFINITY;
-    }
+    const auto hide = [&](unsigned first, unsigned last) {
+      for (unsigned key = first; key < last; ++key)
+        begin[key / kPageTokens * kPageStride + key % kPageTokens] = -INFINITY;
+    };
+    hide(0, behind_window_of(row));
+    hide(visible_to(row), pages_ * kPageTokens);
     Floats maxima[kVectors];
     Floats sums[kVectors];
     SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
@@ -185,7 +194,8 @@ class Split {
   const SplitAttention s_;
   const int blocks_;  // of a head
   const int first_page_;
-  const int keys_;  // that the last query sees
+  const int key_limit_;  // from `begin` to the end of the split
+  const int keys_;       // that the last query sees
   const int pages_;
   const int prefetch_share_;  // bytes for each tile of queries
   std::array<const std::byte*, 2 * kSplitPages + kStrips> reads_;

@@ -23,11 +23,15 @@ std::string_view name_of(int64_t target) {
 
 std::vector<Kernels> supported_kernels() {
   std::map<int64_t, Kernels> by_target;  // Highway gives better targets lower bits
-#define SCORIA_ADD_KERNELS(TARGET, NAMESPACE)                                                     \
-  if ((hwy::SupportedTargets() & (TARGET)) != 0) {                                                \
-    by_target[TARGET] = {                                                                         \
-        name_of(TARGET),          NAMESPACE::float_product,       NAMESPACE::integer_product,     \
-        NAMESPACE::row_kernels(), NAMESPACE::attention_kernels(), NAMESPACE::sampling_kernels()}; \
+#define SCORIA_ADD_KERNELS(TARGET, NAMESPACE)            \
+  if ((hwy::SupportedTargets() & (TARGET)) != 0) {       \
+    by_target[TARGET] = {name_of(TARGET),                \
+                         NAMESPACE::float_product,       \
+                         NAMESPACE::integer_product,     \
+                         NAMESPACE::row_kernels(),       \
+                         NAMESPACE::attention_kernels(), \
+                         NAMESPACE::recurrent_kernels(), \
+                         NAMESPACE::sampling_kernels()}; \
   }
   HWY_VISIT_TARGETS(SCORIA_ADD_KERNELS)
 #undef SCORIA_ADD_KERNELS

@@ -54,11 +54,14 @@ struct ProductKernels {
   void (*multiply)(const Product& product);
 };
 
-// out = silu(gate) * (sums + bias) + residual, on kLanes columns of each row. Null parts are left out.
+// out = activation(gate + gate_bias) * (sums + bias) + residual, on kLanes columns of each row. Null parts
+// are left out.
 struct Epilogue {
   const float* sums;  // [row][kLanes]
-  const float* gate;  // likewise
   const float* bias;
+  const float* gate;  // like the sums
+  const float* gate_bias;
+  graph::Activation activation;
   const float* residual;
   int64_t residual_stride;
   float* out;
@@ -71,9 +74,13 @@ struct RowKernels {
   void (*scale)(const float* in, float factor, int count, float* out);
   void (*normalize)(const float* in, const float* weight, int count, float epsilon, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
-  // These two run on to a multiple of kLanes.
-  void (*add)(const float* left, const float* right, int count, float* out);
-  void (*gate)(const float* gate, const float* in, int count, float* out);
+  // These four run on to a multiple of kLanes, and may work in place.
+  void (*add)(const float* left, const float* right, float scale, int count, float* out);
+  // With `broadcast`, the first gate serves all columns.
+  void (*gate)(const float* gates, bool broadcast, graph::Activation activation, const float* in, int count,
+               float* out);
+  void (*soft_cap)(const float* in, float cap, int count, float* out);
+  void (*weighted_sum)(std::span<const float* const> terms, const float* weights, int count, float* out);
   // Reads memory as products do, with no work. `bytes` is a multiple of 4,096.
   uint32_t (*read_memory)(const std::byte* memory, int64_t bytes);
 };
@@ -103,12 +110,13 @@ constexpr int partial_floats(int size) {
 // Queries against the keys of one split. Query i is at position first_position + i / group.
 struct SplitAttention {
   HeadPages head;
-  int begin;
+  int begin;   // the first key to read: the split's, or a later page's that holds the start of a window
+  int window;  // 0 if there is none
   const std::byte* queries;  // tiled floats, scaled so that scores are in powers of two
   int rows;
   int group;
   int first_position;
-  float* partials;       // one for each query; meaningless for those before `begin`
+  float* partials;       // one for each query; meaningless for those that see none of these keys
   std::byte* scores;     // scratch for tiled rows of kSplitKeys floats
   std::byte* expansion;  // scratch
 };
@@ -122,6 +130,29 @@ struct AttentionKernels {
   void (*merge)(const float* partial, int size, float* total);
 };
 
+// What one token brings to one value head of the gated delta rule.
+struct DeltaToken {
+  const float* query;
+  const float* key;
+  const float* values;
+  float* out;
+  // The query and the key are as they came, and count as multiplied by these.
+  float query_factor;
+  float key_factor;
+  float kept;  // of the state
+  float strength;
+};
+
+struct RecurrentKernels {
+  // out[c] = sum of weights[tap * stride + c] * taps[tap][c]. Weights and output run on to a multiple of
+  // kLanes.
+  void (*convolve)(std::span<const float* const> taps, const float* weights, int stride, bool silu, int count,
+                   float* out);
+  float (*sum_of_squares)(const float* in, int count);
+  // `state` is [block of kLanes values][key dimension][value of the block].
+  void (*delta_rule)(std::span<const DeltaToken> tokens, int key_size, int value_size, float* state);
+};
+
 // Logits that get the weights exp((logit - largest) / temperature).
 struct Softmax {
   std::span<const float> logits;
@@ -132,6 +163,8 @@ struct Softmax {
 struct SamplingKernels {
   // NaN if any logit is not finite.
   float (*largest)(std::span<const float> logits);
+  // Copies the logits, with minus infinity for those that the mask rules out, and returns the largest.
+  float (*restrict_to)(std::span<const float> logits, const uint32_t* mask, float* out);
   // The first index from `begin` on whose logit is `floor` or more, or the number of logits.
   int (*find)(std::span<const float> logits, int begin, float floor);
   // These two consider only the logits that are `floor` or more.
@@ -145,6 +178,7 @@ struct Kernels {
   ProductKernels (*integer_product)(const WeightFormat& format);
   RowKernels rows;
   AttentionKernels attention;
+  RecurrentKernels recurrent;
   SamplingKernels sampling;
 
   ProductKernels product(const WeightFormat& format) const {

@@ -11,18 +11,39 @@ HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
 namespace {
 
-HWY_INLINE Floats silu(Floats x) {
-  const Floats exponent = hn::Min(hn::Mul(x, hn::Set(kF32, -kLog2E)), hn::Set(kF32, 100));
-  return hn::Div(x, hn::Add(hn::Set(kF32, 1), exp2(exponent)));
+// activation(gate) * x, as graph::Activation defines it.
+HWY_INLINE Floats gate_by(graph::Activation activation, Floats gate, Floats x) {
+  switch (activation) {
+    case graph::Activation::silu: return hn::Mul(times_sigmoid(gate, gate), x);
+    case graph::Activation::gelu: {
+      constexpr float kSlope = 1.59576912F;  // 2 sqrt(2 / pi), since (1 + tanh(y)) / 2 is sigmoid(2 y)
+      const Floats slope =
+          hn::MulAdd(hn::Mul(gate, gate), hn::Set(kF32, kSlope * 0.044715F), hn::Set(kF32, kSlope));
+      return hn::Mul(times_sigmoid(gate, hn::Mul(gate, slope)), x);
+    }
+    case graph::Activation::sigmoid: return times_sigmoid(x, gate);
+    case graph::Activation::identity: break;
+    case graph::Activation::clamped_swiglu: {
+      const Floats low_gate = at_most(gate, 7);
+      const Floats clamped = hn::CopySign(at_most(hn::Abs(x), 7), x);
+      return hn::Mul(times_sigmoid(low_gate, hn::Mul(low_gate, hn::Set(kF32, 1.702F))),
+                     hn::Add(clamped, hn::Set(kF32, 1)));
+    }
+  }
+  return hn::Mul(gate, x);
 }
 
 void finish(const Epilogue& epilogue) {
   const Epilogue e = epilogue;  // a copy that the stores cannot alias
   for (int row = 0; row < e.rows; ++row) {
-    SCORIA_UNROLL for (int i = 0; i < kLanes; i += kWidth) {
+    for (int i = 0; i < kLanes; i += kWidth) {
       Floats x = hn::Load(kF32, e.sums + row * kLanes + i);
       if (e.bias != nullptr) x = hn::Add(x, hn::LoadU(kF32, e.bias + i));
-      if (e.gate != nullptr) x = hn::Mul(silu(hn::Load(kF32, e.gate + row * kLanes + i)), x);
+      if (e.gate != nullptr) {
+        Floats gate = hn::Load(kF32, e.gate + row * kLanes + i);
+        if (e.gate_bias != nullptr) gate = hn::Add(gate, hn::LoadU(kF32, e.gate_bias + i));
+        x = gate_by(e.activation, gate, x);
+      }
       if (e.residual != nullptr) x = hn::Add(x, hn::Load(kF32, e.residual + row * e.residual_stride + i));
       hn::Store(x, kF32, e.out + row * e.out_stride + i);
     }
@@ -72,15 +93,37 @@ void rotate(float* head, const float* cosines, const float* sines, int pairs) {
   }
 }
 
-void add(const float* left, const float* right, int count, float* out) {
+void add(const float* left, const float* right, float scale, int count, float* out) {
   for (int i = 0; i < count; i += kWidth) {
-    hn::Store(hn::Add(hn::Load(kF32, left + i), hn::Load(kF32, right + i)), kF32, out + i);
+    const Floats sum = hn::Add(hn::Load(kF32, left + i), hn::Load(kF32, right + i));
+    hn::Store(hn::Mul(sum, hn::Set(kF32, scale)), kF32, out + i);
   }
 }
 
-void gate(const float* gates, const float* in, int count, float* out) {
+void gate(const float* gates, bool broadcast, graph::Activation activation, const float* in, int count,
+          float* out) {
   for (int i = 0; i < count; i += kWidth) {
-    hn::Store(hn::Mul(silu(hn::Load(kF32, gates + i)), hn::Load(kF32, in + i)), kF32, out + i);
+    const Floats gate = broadcast ? hn::Set(kF32, gates[0]) : hn::Load(kF32, gates + i);
+    hn::Store(gate_by(activation, gate, hn::Load(kF32, in + i)), kF32, out + i);
+  }
+}
+
+void soft_cap(const float* in, float cap, int count, float* out) {
+  const Floats one = hn::Set(kF32, 1);
+  for (int i = 0; i < count; i += kWidth) {
+    const Floats x = hn::Load(kF32, in + i);
+    const Floats power = exp2(hn::Mul(hn::Abs(x), hn::Set(kF32, -2 * kLog2E / cap)));
+    const Floats tanh = hn::Div(hn::Sub(one, power), hn::Add(one, power));
+    hn::Store(hn::CopySign(hn::Mul(tanh, hn::Set(kF32, cap)), x), kF32, out + i);
+  }
+}
+
+void weighted_sum(std::span<const float* const> terms, const float* weights, int count, float* out) {
+  for (int i = 0; i < count; i += kWidth) {
+    Floats sum = hn::Zero(kF32);
+    for (size_t t = 0; t < terms.size(); ++t)
+      sum = hn::MulAdd(hn::Load(kF32, terms[t] + i), hn::Set(kF32, weights[t]), sum);
+    hn::Store(sum, kF32, out + i);
   }
 }
 
@@ -99,7 +142,7 @@ uint32_t read_memory(const std::byte* memory, int64_t bytes) {
 }  // namespace
 
 RowKernels row_kernels() {
-  return {finish, scale, normalize, rotate, add, gate, read_memory};
+  return {finish, scale, normalize, rotate, add, gate, soft_cap, weighted_sum, read_memory};
 }
 
 }  // namespace scoria::cpu::HWY_NAMESPACE

@@ -33,6 +33,19 @@ float largest(std::span<const float> logits) {
   return hn::AllTrue(kF32, finite) ? hn::ReduceMax(kF32, maxima) : NAN;
 }
 
+float restrict_to(std::span<const float> logits, const uint32_t* mask, float* out) {
+  const Words lane_bits = hn::Shl(hn::Set(kU32, 1), hn::Iota(kU32, 0));
+  const Floats ruled_out = hn::Set(kF32, -INFINITY);
+  Floats maxima = ruled_out;
+  for (size_t i = 0; i < logits.size(); i += kWidth) {
+    const auto allowed = hn::RebindMask(kF32, hn::TestBit(hn::Set(kU32, mask[i / 32] >> i % 32), lane_bits));
+    const Floats x = hn::IfThenElse(allowed, load_logits(logits, i), ruled_out);
+    hn::StoreN(x, kF32, out + i, logits.size() - i);
+    maxima = hn::Max(maxima, x);
+  }
+  return hn::ReduceMax(kF32, maxima);
+}
+
 int find(std::span<const float> logits, int begin, float floor) {
   for (size_t i = begin; i < logits.size(); i += kWidth) {
     const intptr_t lane = hn::FindFirstTrue(kF32, hn::Ge(load_logits(logits, i), hn::Set(kF32, floor)));
@@ -102,7 +115,7 @@ int32_t draw(const Softmax& softmax, float floor, uint64_t key) {
 }  // namespace
 
 SamplingKernels sampling_kernels() {
-  return {largest, find, mass, draw};
+  return {largest, restrict_to, find, mass, draw};
 }
 
 }  // namespace scoria::cpu::HWY_NAMESPACE

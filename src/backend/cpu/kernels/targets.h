@@ -13,6 +13,7 @@ namespace scoria::cpu {
   ProductKernels integer_product(const WeightFormat& format); \
   RowKernels row_kernels();                                   \
   AttentionKernels attention_kernels();                       \
+  RecurrentKernels recurrent_kernels();                       \
   SamplingKernels sampling_kernels();                         \
   }
 HWY_VISIT_TARGETS(SCORIA_DECLARE_KERNELS)

@@ -146,6 +146,16 @@ HWY_INLINE Floats exp2(Floats x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Set(kF32, -100)), hn::Mul(power, whole));
 }
 
+// Unlike Min, passes a NaN on with every instruction set.
+HWY_INLINE Floats at_most(Floats x, float limit) {
+  return hn::IfThenElse(hn::Gt(x, hn::Set(kF32, limit)), hn::Set(kF32, limit), x);
+}
+
+// factor * sigmoid(x)
+HWY_INLINE Floats times_sigmoid(Floats factor, Floats x) {
+  return hn::Div(factor, hn::Add(hn::Set(kF32, 1), exp2(at_most(hn::Mul(x, hn::Set(kF32, -kLog2E)), 100))));
+}
+
 // Calls body(first row, count) on runs that cover `rows`, none of which crosses a tile. The count is a type,
 // and takes few values so that few kernels are compiled.
 template <int TileRows, typename Body>

@@ -1,0 +1,91 @@
+#include "backend/cpu/state_memory.h"
+
+#include <algorithm>
+#include <cstring>
+
+namespace scoria::cpu {
+namespace {
+
+int64_t head_bytes(int padded_size) {
+  return 2 * HeadPages::half_bytes(padded_size);
+}
+
+}  // namespace
+
+Slabs::Slabs(int64_t slab_bytes, int count, std::string_view purpose)
+    : slab_bytes_(slab_bytes), memory_(count * slab_bytes, purpose), used_(count) {}
+
+void Slabs::use(int32_t number, bool poison_if_new) {
+  if (poison_if_new && !used_[number]) poison((*this)[number], slab_bytes_);
+  used_[number] = true;
+}
+
+void Slabs::wipe(std::span<const int32_t> numbers) {
+  for (const int32_t number : numbers) {
+    if (used_[number]) std::memset((*this)[number], 0, slab_bytes_);
+    used_[number] = true;
+  }
+}
+
+StateLayout::StateLayout(const graph::Graph& graph) {
+  for (const graph::KvState& state : graph.states) {
+    int64_t& bytes = state.window > 0 ? window_page_bytes : page_bytes;
+    kv_layers.push_back({state.window > 0, bytes, round_up(state.head_size, kBlockColumns)});
+    bytes += state.heads * head_bytes(kv_layers.back().head_size);
+  }
+  for (const graph::RecurrentState& state : graph.recurrent_states) {
+    recurrent_offsets.push_back(state_bytes);
+    state_bytes += round_up(state.size, kLanes) * int64_t{sizeof(float)};
+  }
+}
+
+StateMemory::StateMemory(const graph::Graph& graph, const Capacity& capacity, bool poison_new_pages)
+    : layout_(graph),
+      pages_(layout_.page_bytes, capacity.pages, "keys and values"),
+      window_pages_(layout_.window_page_bytes, capacity.window_pages, "windows of keys and values"),
+      states_(layout_.state_bytes, capacity.states, "recurrent states"),
+      poison_new_pages_(poison_new_pages) {}
+
+HeadPages StateMemory::head(int layer, int head, const Segment& segment) const {
+  const auto& [is_windowed, offset, head_size] = layout_.kv_layers[layer];
+  const Slabs& pages = is_windowed ? window_pages_ : pages_;
+  return {.first = pages[0] + offset + head * head_bytes(head_size),
+          .page_bytes = pages.slab_bytes(),
+          .pages = is_windowed ? segment.window_pages.data() : segment.pages.data(),
+          .size = head_size};
+}
+
+float* StateMemory::recurrent(int layer, const Segment& segment) const {
+  return reinterpret_cast<float*>(states_[segment.state_after] + layout_.recurrent_offsets[layer]);
+}
+
+void StateMemory::prepare_for(const Segment& segment, ThreadPool& pool) {
+  const int last = segment.start + static_cast<int>(segment.tokens.size()) - 1;
+  for (int i = segment.start / kPageTokens; i <= last / kPageTokens; ++i) {
+    pages_.use(segment.pages[i], poison_new_pages_);
+    if (layout_.window_page_bytes > 0) window_pages_.use(segment.window_pages[i], poison_new_pages_);
+  }
+  if (layout_.state_bytes > 0 && segment.state_before != segment.state_after) begin_state(segment, pool);
+}
+
+void StateMemory::begin_state(const Segment& segment, ThreadPool& pool) {
+  constexpr int64_t kPieceBytes = 2 << 20;
+  states_.use(segment.state_after, false);
+  pool.for_each(ceil_div(layout_.state_bytes, kPieceBytes), [&](int64_t index, int /*thread*/) {
+    const int64_t offset = index * kPieceBytes;
+    const int64_t bytes = std::min(kPieceBytes, layout_.state_bytes - offset);
+    if (segment.state_before == kNoState) {
+      std::memset(states_[segment.state_after] + offset, 0, bytes);
+    } else {
+      std::memcpy(states_[segment.state_after] + offset, states_[segment.state_before] + offset, bytes);
+    }
+  });
+}
+
+void StateMemory::wipe(const Holdings& holdings) {
+  pages_.wipe(holdings.pages);
+  window_pages_.wipe(holdings.window_pages);
+  states_.wipe(holdings.states);
+}
+
+}  // namespace scoria::cpu

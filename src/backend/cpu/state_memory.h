@@ -1,0 +1,70 @@
+// All that outlasts a step: KV pages, window pages and recurrent states.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/mapping.h"
+#include "base/thread_pool.h"
+
+namespace scoria::cpu {
+
+// Numbered areas of one size, each of which takes memory from its first use on.
+class Slabs {
+ public:
+  Slabs(int64_t slab_bytes, int count, std::string_view purpose);
+
+  int64_t slab_bytes() const { return slab_bytes_; }
+  std::byte* operator[](int32_t number) const { return memory_.data() + number * slab_bytes_; }
+
+  void use(int32_t number, bool poison_if_new);
+  void wipe(std::span<const int32_t> numbers);
+
+ private:
+  int64_t slab_bytes_;
+  Mapping memory_;
+  std::vector<bool> used_;
+};
+
+// Where each layer is in a page of its kind, which is [layer][head], or in a state.
+struct StateLayout {
+  struct KvLayer {
+    bool is_windowed;
+    int64_t offset;
+    int head_size;  // padded
+  };
+
+  explicit StateLayout(const graph::Graph& graph);
+
+  std::vector<KvLayer> kv_layers;
+  std::vector<int64_t> recurrent_offsets;
+  int64_t page_bytes = 0;
+  int64_t window_page_bytes = 0;
+  int64_t state_bytes = 0;
+};
+
+class StateMemory {
+ public:
+  StateMemory(const graph::Graph& graph, const Capacity& capacity, bool poison_new_pages);
+
+  HeadPages head(int layer, int head, const Segment& segment) const;
+  // Layers work in place, in the segment's `state_after`.
+  float* recurrent(int layer, const Segment& segment) const;
+
+  // To be called before a segment runs.
+  void prepare_for(const Segment& segment, ThreadPool& pool);
+  void wipe(const Holdings& holdings);
+
+ private:
+  void begin_state(const Segment& segment, ThreadPool& pool);
+
+  StateLayout layout_;
+  Slabs pages_;
+  Slabs window_pages_;
+  Slabs states_;
+  bool poison_new_pages_;
+};
+
+}  // namespace scoria::cpu
