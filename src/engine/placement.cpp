@@ -21,7 +21,7 @@ constexpr int kMaxSnapshots = 1024;
 constexpr int kFewestSnapshotsWanted = 16;
 // A window that nobody chose makes way for this many more seats, if they take at most a quarter of the room.
 constexpr int kSeatsBeforeContext = 6;
-// A seat is of little use without pages for about this many tokens.
+// A seat is of little use without pages for about this many tokens, or for half of a short context.
 constexpr int kTokensForASeat = 2048;
 // However tight the memory, a slice has window pages for this many rows.
 constexpr int kShortestSliceRows = 512;
@@ -80,7 +80,7 @@ class Division {
       return fits;
     };
     for (Shares more = shares_; ++more.seats <= seats_wanted();) {
-      const int64_t pages = more.seats * std::min(context_pages_, kTokensForASeat / kPageTokens);
+      const int64_t pages = more.seats * std::min(context_pages_ / 2, kTokensForASeat / kPageTokens);
       more.pages = std::max(more.pages, std::min(pages, batch_pages));
       if (!accept(more)) break;
     }

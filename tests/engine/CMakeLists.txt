@@ -3,7 +3,9 @@ add_library(scoria_engine_fixtures STATIC hash_device.cpp tiny_model.cpp)
 target_include_directories(scoria_engine_fixtures PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(scoria_engine_fixtures PUBLIC scoria::scoria)
 
-scoria_test(scheduler SOURCES output_test.cpp scheduler_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test(scheduler
+  SOURCES output_test.cpp placement_test.cpp scheduler_test.cpp
+  LIBRARIES scoria_engine_fixtures)
 scoria_test(engine
   SOURCES engine_test.cpp invariance_test.cpp ../backend/conformance/allocation_count.cpp
   LIBRARIES scoria_engine_fixtures)

@@ -6,6 +6,8 @@
 #include <cmath>
 #include <future>
 
+#include "engine/core.h"
+#include "engine/hash_device.h"
 #include "engine/tiny_model.h"
 #include "scoria/engine.h"
 
@@ -81,8 +83,13 @@ class Invariance : public ::testing::TestWithParam<std::tuple<std::string, std::
     return transcripts;
   }
 
-  // Submits them all between two steps, and holds each to what it gets alone. Returns the cached tokens.
   int run_together(Engine& engine, const std::vector<Request>& requests) {
+    return run_together(engine, requests, alone(requests));
+  }
+
+  // Submits them all between two steps, and holds each to what is expected. Returns the cached tokens.
+  static int run_together(Engine& engine, const std::vector<Request>& requests,
+                          const std::vector<Transcript>& expected) {
     std::vector<EventStream> streams;
     std::promise<void> submitted;
     const std::future<void> all_are_in = submitted.get_future();
@@ -91,7 +98,6 @@ class Invariance : public ::testing::TestWithParam<std::tuple<std::string, std::
       submitted.set_value();
     });
     all_are_in.wait();
-    const std::vector<Transcript> expected = alone(requests);
     int cached_tokens = 0;
     for (size_t i = 0; i < requests.size(); ++i) {
       const Transcript actual = read(std::move(streams[i]));
@@ -200,12 +206,120 @@ TEST_P(Invariance, ScoresAgreeWithTheLogitsAndTheSampler) {
   EXPECT_EQ(engine.generate(banned).tokens.at(0), best.top_logprobs[1].token);
 }
 
-INSTANTIATE_TEST_SUITE_P(, Invariance,
-                         ::testing::Combine(::testing::Values("qwen3", "llama"),
-                                            ::testing::Values("reference", "cpu", "vulkan")),
-                         [](const auto& test) {
-                           return std::get<1>(test.param) + "_" + std::get<0>(test.param);
-                         });
+// One small engine does everything, since a software GPU takes long to start one.
+class FamilyInvariance : public Invariance {
+ protected:
+  // With about 10 pages, which is what five seats come with.
+  Engine open_small() {
+    options.max_context = 160;
+    options.max_batch = 4;
+    MemoryBudget memory = inspect(options).memory;
+    const int64_t step = (memory.needed_bytes - memory.weight_bytes - memory.scratch_bytes) / 8;
+    options.memory_bytes = memory.needed_bytes;
+    do {
+      *options.memory_bytes += step;
+      memory = inspect(options).memory;
+    } while (memory.seats > 0 ? memory.seats < 5 : memory.kv_bytes < 10 * 32 * memory.kv_bytes_per_token);
+    return Engine(options);
+  }
+
+  // One at a time, and each in a scope of its own.
+  std::vector<Transcript> cold(Engine& engine, std::vector<Request> requests) {
+    std::vector<Transcript> transcripts;
+    for (Request& request : requests) {
+      request.cache_scope = std::to_string(++scopes_);
+      transcripts.push_back(read(engine.submit(request)));
+    }
+    return transcripts;
+  }
+
+ private:
+  int scopes_ = 0;
+};
+
+std::vector<Token> operator+(std::vector<Token> left, const std::vector<Token>& right) {
+  left.insert(left.end(), right.begin(), right.end());
+  return left;
+}
+
+TEST_P(FamilyInvariance, InBatchesOnPrefixesAndAfterPreemption) {
+  Engine engine = open_small();
+  {
+    SCOPED_TRACE("mixed lengths");
+    std::vector<Request> requests;
+    for (const int length : {1, 33, 7, 100, 64, 45}) {
+      requests.push_back(scored(random_tokens(length, length), 3 + length % 4));
+      requests.back().score_prompt = length == 45;
+    }
+    run_together(engine, requests, cold(engine, requests));
+  }
+  {
+    SCOPED_TRACE("a shared prefix");
+    const std::vector<Token> system = random_tokens(70, 0);
+    const std::vector<Request> requests = {scored(system + random_tokens(30, 1), 3),
+                                           scored(system + random_tokens(45, 2), 3)};
+    const std::vector<Transcript> expected = cold(engine, requests);
+    EXPECT_EQ(run_together(engine, requests, expected), 64);
+    EXPECT_EQ(run_together(engine, requests, expected), 96 + 96);
+  }
+  {
+    SCOPED_TRACE("preemption");
+    std::vector<Request> requests;
+    for (int i = 0; i < 3; ++i) requests.push_back(scored(random_tokens(62 + i, 10 + i), 40));
+    run_together(engine, requests, cold(engine, requests));
+    EXPECT_GT(engine.statistics().preemptions, 0);
+  }
+  {
+    SCOPED_TRACE("later turns");
+    // The generation prompt crosses a page boundary, so a turn that drops it must go on from the one before.
+    const std::vector<Token> question = random_tokens(61, 20) + std::vector{TinyModel::kEndOfTurn};
+    const Request first = scored(question + bytes_of("bot:"), 34);
+    const std::vector<Token> reply = cold(engine, {first})[0].reply;
+    const std::vector<Request> kept = {
+        scored(question + bytes_of("bot:") + reply + random_tokens(40, 21), 3)};
+    const std::vector<Request> rewritten = {scored(question + random_tokens(50, 22), 3)};
+    const std::vector<Transcript> expected_kept = cold(engine, kept);
+    const std::vector<Transcript> expected_rewritten = cold(engine, rewritten);
+    EXPECT_EQ(engine.generate(first).tokens, reply);
+    EXPECT_GE(run_together(engine, kept, expected_kept), options.device == "vulkan" ? 32 : 96);
+    EXPECT_EQ(run_together(engine, rewritten, expected_rewritten), 32);
+    for (int i = 0; i < 6; ++i) engine.generate(scored(random_tokens(159, 30 + i), 1));
+    EXPECT_EQ(run_together(engine, kept, expected_kept), 0) << "evicted";
+  }
+}
+
+TEST(Conversation, TheTenthTurnReadsOnlyWhatChanged) {
+  for (const char* family : {"qwen3_5_moe", "gemma4", "gpt_oss", "lfm2"}) {
+    const TinyModel model(family);
+    // Past turns lose the opening of their reasoning, as with Qwen.
+    model.write(
+        "chat_template.jinja",
+        "{% for m in messages %}{{ m.role }}:{{ m.content }}<|end|>{% endfor %}assistant:<s>thinking");
+    Engine engine = engine::Core::wrap(std::make_unique<engine::Core>(model.options(), make_backend({})));
+    ChatPrompt chat{{{"system", std::string(100, 's')}}};
+    int unchanged = 0;
+    for (int turn = 1; turn <= 10; ++turn) {
+      chat.messages.push_back({"user", std::string(40 + 7 * turn, 'u')});
+      const Usage usage = engine.generate({.prompt = chat, .max_tokens = 40}).outcome.usage;
+      EXPECT_EQ(usage.cached_tokens, unchanged / 32 * 32) << family << ", turn " << turn;
+      unchanged = usage.prompt_tokens - 20;  // up to the last <|end|>
+      chat.messages.push_back({"assistant", std::string(30, 'a')});
+    }
+    EXPECT_GT(engine.statistics().snapshots, 0);
+  }
+}
+
+std::string test_name(const ::testing::TestParamInfo<Invariance::ParamType>& test) {
+  return std::get<1>(test.param) + "_" + std::get<0>(test.param);
+}
+
+const auto kDevices = ::testing::Values("reference", "cpu", "vulkan");
+INSTANTIATE_TEST_SUITE_P(, Invariance, ::testing::Combine(::testing::Values("qwen3", "llama"), kDevices),
+                         test_name);
+INSTANTIATE_TEST_SUITE_P(
+    , FamilyInvariance,
+    ::testing::Combine(::testing::Values("qwen3_moe", "qwen3_5_moe", "gemma4", "gpt_oss", "lfm2"), kDevices),
+    test_name);
 
 }  // namespace
 }  // namespace scoria::testing

@@ -485,8 +485,8 @@ TEST_P(Snapshots, AConversationThatNobodyReturnsToAgesOut) {
     history = history + text(40, turn);
     last_read = read(rig, history);
   }
-  EXPECT_LE(last_read, 3 * kPageTokens) << "the newcomer has the only snapshot";
-  EXPECT_EQ(read(rig, text(1000, 0)), 1000);
+  EXPECT_LE(last_read, 3 * kPageTokens);
+  EXPECT_EQ(read(rig, text(1000, 0)), layers.recurrent ? 1000 : 8) << "only windows have room for both";
 }
 
 TEST_P(Snapshots, SequencesThatFitOnlySinglyAllFinish) {

@@ -1,18 +1,45 @@
 #include "engine/tiny_model.h"
 
+#include <map>
 #include <random>
 
 #include "base/error.h"
 #include "base/file.h"
 
 namespace scoria::testing {
+namespace {
+
+// What a family's config has beyond a dense model's. They share their widths, because a software GPU compiles
+// a kernel for each shape.
+std::string_view settings_of(std::string_view family) {
+  static const std::map<std::string_view, std::string_view> kSettings = {
+      {"qwen3_moe", R"("num_hidden_layers": 2, "num_experts": 4, "norm_topk_prob": true)"},
+      {"qwen3_5_moe", R"("num_hidden_layers": 3, "num_experts": 4, "shared_expert_intermediate_size": 96,
+        "layer_types": ["linear_attention", "full_attention", "linear_attention"],
+        "linear_num_key_heads": 1, "linear_num_value_heads": 2,
+        "linear_key_head_dim": 64, "linear_value_head_dim": 64)"},
+      {"gemma4", R"("num_hidden_layers": 4, "num_kv_shared_layers": 2, "sliding_window": 40,
+        "layer_types": ["sliding_attention", "full_attention", "sliding_attention", "full_attention"],
+        "global_head_dim": 64, "hidden_size_per_layer_input": 64, "final_logit_softcapping": 30,
+        "rope_parameters": {"sliding_attention": {"rope_theta": 10000}, "full_attention":
+          {"rope_type": "proportional", "rope_theta": 1000000, "partial_rotary_factor": 0.25}})"},
+      {"gpt_oss", R"("num_hidden_layers": 2, "num_local_experts": 4, "sliding_window": 40,
+        "rope_scaling": {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 64})"},
+      {"lfm2", R"("num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"],
+        "block_auto_adjust_ff_dim": false)"},
+  };
+  const auto found = kSettings.find(family);
+  return found == kSettings.end() ? R"("num_hidden_layers": 2)" : found->second;
+}
+
+}  // namespace
 
 TinyModel::TinyModel(std::string_view family) {
   write("config.json", formatted(R"({{"model_type": "{}", "vocab_size": {}, "max_position_embeddings": {},
-    "hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 2,
-    "num_key_value_heads": 1, "head_dim": 64, "rms_norm_eps": 1e-6, "rope_theta": 10000,
-    "tie_word_embeddings": false, "eos_token_id": {}}})",
-                                 family, kVocabulary, kContext, kEndOfText));
+    "hidden_size": 64, "intermediate_size": 96, "moe_intermediate_size": 96, "num_experts_per_tok": 2,
+    "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "rms_norm_eps": 1e-6,
+    "rope_theta": 10000, "tie_word_embeddings": false, "eos_token_id": {}, {}}})",
+                                 family, kVocabulary, kContext, kEndOfText, settings_of(family)));
 
   std::string vocabulary;
   for (int byte = 0; byte < 256; ++byte) vocabulary += formatted(R"("<0x{:02X}>": {}, )", byte, byte);

@@ -18,6 +18,7 @@ class TinyModel {
   static constexpr int kVocabulary = 288;
   static constexpr int kContext = 2048;
 
+  // Sliding windows, in the families that have them, are 40 tokens long.
   explicit TinyModel(std::string_view family = "llama");
 
   const std::filesystem::path& path() const { return folder_.path(); }

@@ -2,6 +2,10 @@
 
 #include <gtest/gtest.h>
 
+#include <numeric>
+
+#include "state/snapshot_store.h"
+
 namespace scoria::state {
 namespace {
 
@@ -79,6 +83,56 @@ TEST(PrefixCache, ALongPrefixOutlastsManyShortOnesButNotForEver) {
   EXPECT_EQ(pages_found(cache, 0), 100);
   for (; token <= 1000; ++token) remember(cache, token, 2);
   EXPECT_EQ(pages_found(cache, 0), 0);
+}
+
+// Takes a snapshot of a new state after `length` pages, which are numbered from `first`. Returns the last.
+int32_t snapshot(SnapshotStore& store, int32_t first, int length,
+                 SnapshotKind kind = SnapshotKind::boundary) {
+  std::vector<int32_t> prefix(length);
+  std::iota(prefix.begin(), prefix.end(), first);
+  const int32_t state = store.writable_state(kNoState);
+  store.attach(prefix, kind, state, {}, length);
+  store.states().drop_user(state);
+  store.check_integrity({}, {});
+  return prefix.back();
+}
+
+TEST(SnapshotStore, AStateIsWrittenInPlaceOnlyIfNobodyElseNeedsIt) {
+  SnapshotStore store(0, 2);
+  const int32_t first = store.writable_state(kNoState);
+  EXPECT_EQ(store.writable_state(first), first);
+  store.attach(std::array{7}, SnapshotKind::boundary, first, {}, 1);
+  const int32_t second = store.writable_state(first);
+  EXPECT_NE(second, first);
+  EXPECT_EQ(store.find(7)->state, first);
+  EXPECT_EQ(store.writable_state(first), first) << "with none to spare, at the cost of its snapshot";
+  EXPECT_EQ(store.find(7), nullptr);
+  store.check_integrity({}, std::array{first, second});
+}
+
+TEST(SnapshotStore, EvictsOnlySnapshotsThatGiveAWindowPageBack) {
+  SnapshotStore store(2, 0);
+  const std::array pages = {store.allocate_window_page(), store.allocate_window_page()};
+  store.attach(std::array{0}, SnapshotKind::boundary, kNoState, {&pages[0], 1}, 1);
+  store.attach(std::array{1, 2}, SnapshotKind::boundary, kNoState, {&pages[1], 1}, 2);
+  store.window_pages().drop_user(pages[1]);
+  EXPECT_EQ(store.allocate_window_page(), pages[1]);
+  EXPECT_EQ(store.check_integrity(pages, {}), std::vector{0});
+}
+
+TEST(SnapshotStore, SupersededSnapshotsGoFirstAndPassingOnesAtOnce) {
+  SnapshotStore store(0, 5);
+  const int32_t other = snapshot(store, 1000, 5);
+  const int32_t first_turn = snapshot(store, 0, 50);
+  const int32_t second_turn = snapshot(store, 0, 53);
+  const int32_t reply = snapshot(store, 0, 56, SnapshotKind::passing);
+  const int32_t third_turn = snapshot(store, 0, 60);
+  EXPECT_EQ(store.find(reply), nullptr);
+  snapshot(store, 2000, 10);
+  EXPECT_EQ(store.evictions(), 0);
+  snapshot(store, 3000, 10);
+  EXPECT_EQ(store.find(second_turn), nullptr);
+  for (const int32_t page : {other, first_turn, third_turn}) EXPECT_NE(store.find(page), nullptr);
 }
 
 }  // namespace
