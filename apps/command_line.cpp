@@ -14,6 +14,7 @@ void add_flag(CLI::App& app, const Flag& flag) {
   CLI::Option* option = flag.value.empty() ? app.add_flag(flag.names, flag.help)
                                            : app.add_option(flag.names, CLI::callback_t(), flag.help);
   option->type_name(flag.value)->required(flag.required)->take_all()->each(flag.read);
+  if (flag.takes_several) option->allow_extra_args();
 }
 
 std::string names_of(std::span<const Command> commands) {

@@ -17,6 +17,7 @@ struct Flag {
   bool required = false;
   // Called for each occurrence, in order. A switch gets "true" or "false".
   std::function<void(const std::string&)> read;
+  bool takes_several = false;  // values after one name
 };
 
 // These throw `invalid_argument`, naming the flag. Both ends of a range are allowed.

@@ -29,8 +29,12 @@ void JsonValue::append(const JsonValue& item) {
   value_->push_back(*item.value_);
 }
 
+std::string JsonValue::line() const {
+  return value_->dump(-1, ' ', false, OrderedJson::error_handler_t::replace) + '\n';
+}
+
 void JsonValue::print() const {
-  cli::print(value_->dump(-1, ' ', false, OrderedJson::error_handler_t::replace) + '\n');
+  cli::print(line());
 }
 
 }  // namespace scoria::cli

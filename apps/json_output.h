@@ -32,7 +32,9 @@ class JsonValue {
 
   static JsonValue object(std::initializer_list<std::pair<const char*, JsonValue>> members);
 
-  // On one line of standard output. Bytes that are not UTF-8 become U+FFFD.
+  // With its newline. Bytes that are not UTF-8 become U+FFFD.
+  std::string line() const;
+  // That line, on standard output.
   void print() const;
 
  private:

@@ -17,6 +17,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"chat", "Talk with a model", define_chat},
     {"serve", "Serve models over HTTP", define_serve},
     {"benchmark", "Measure speed and memory", define_benchmark},
+    {"report", "Check that models run soundly on this machine", define_report},
     {"inspect", "Describe a model and its memory budget without loading it", define_inspect},
     {"devices", "List the devices that can run models", define_devices},
     {"pull", "Download a model, or update it", define_pull},

@@ -15,15 +15,6 @@ std::optional<double> rate(int tokens, double seconds) {
   return tokens > 0 && seconds > 0 ? std::optional(tokens / seconds) : std::nullopt;
 }
 
-std::optional<double> prompt_rate(const Outcome& outcome) {
-  return rate(outcome.usage.prompt_tokens - outcome.usage.cached_tokens,
-              outcome.timings.first_token - outcome.timings.started);
-}
-
-std::optional<double> generation_rate(const Outcome& outcome) {
-  return rate(outcome.usage.generated_tokens - 1, outcome.timings.finished - outcome.timings.first_token);
-}
-
 std::string describe_rate(std::optional<double> rate) {
   return rate ? formatted(", {:.1f} tokens/s", *rate) : "";
 }
@@ -62,6 +53,15 @@ void explain_length(const Engine& engine, const Outcome& outcome) {
     print_note(formatted("The reply was cut short by --max-tokens {}; -1 lifts the limit.",
                          outcome.usage.generated_tokens));
   }
+}
+
+std::optional<double> prompt_rate(const Outcome& outcome) {
+  return rate(outcome.usage.prompt_tokens - outcome.usage.cached_tokens,
+              outcome.timings.first_token - outcome.timings.started);
+}
+
+std::optional<double> generation_rate(const Outcome& outcome) {
+  return rate(outcome.usage.generated_tokens - 1, outcome.timings.finished - outcome.timings.first_token);
 }
 
 std::string describe(const Outcome& outcome) {

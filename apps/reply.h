@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <optional>
 #include <string>
 
 #include "apps/json_output.h"
@@ -19,6 +20,10 @@ Reply stream_reply(Engine& engine, const Request& request, const ReplyOptions& o
 
 // Says on standard error which limit cut the reply short, if one did.
 void explain_length(const Engine& engine, const Outcome& outcome);
+
+// Tokens a second, or nothing if there was nothing to time.
+std::optional<double> prompt_rate(const Outcome& outcome);
+std::optional<double> generation_rate(const Outcome& outcome);
 
 // "Prompt: 37 tokens, 950.2 tokens/s; reply: 12 tokens, 61.0 tokens/s"
 std::string describe(const Outcome& outcome);

@@ -12,6 +12,7 @@ Action define_generate(Flags& flags);
 Action define_inspect(Flags& flags);
 Action define_list(Flags& flags);
 Action define_pull(Flags& flags);
+Action define_report(Flags& flags);
 Action define_rm(Flags& flags);
 Action define_serve(Flags& flags);
 

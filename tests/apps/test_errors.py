@@ -6,7 +6,7 @@ import struct
 import pytest
 from support import tiny_model
 
-COMMANDS = ["generate", "chat", "benchmark", "inspect", "devices", "pull", "list", "rm"]
+COMMANDS = ["generate", "chat", "benchmark", "report", "inspect", "devices", "pull", "list", "rm"]
 SHARD = "model-00002-of-00002.safetensors"
 TENSOR = "model.layers.1.mlp.up_proj.weight"
 
