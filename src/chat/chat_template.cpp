@@ -34,13 +34,17 @@ Value with_trusted_role(const Value& message) {
   return Value::dict(std::move(entries));
 }
 
-Value messages_value(const OrderedJson& messages) {
-  if (!messages.is_array()) {
-    fail(ErrorKind::invalid_argument, "the messages must be an array, not {}", messages.type_name());
-  }
+jinja::Variables standard_variables(const ChatTemplate::SpecialTokens& special_tokens, const Value& messages,
+                                    const Value& tools, bool add_generation_prompt) {
+  jinja::Variables variables;
+  for (const auto& [name, text] : special_tokens) variables[name] = String(text, jinja::Origin::trusted);
   std::vector<Value> items;
-  for (const OrderedJson& message : messages) items.push_back(with_trusted_role(jinja::from_json(message)));
-  return Value::list(std::move(items));
+  for (const Value& message : messages.if_list()->items()) items.push_back(with_trusted_role(message));
+  variables["messages"] = Value::list(std::move(items));
+  variables["tools"] = tools;
+  variables["documents"] = jinja::None{};
+  variables["add_generation_prompt"] = add_generation_prompt;
+  return variables;
 }
 
 void add_variables(const OrderedJson& given, jinja::Variables& variables) {
@@ -67,12 +71,17 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
   TemplateSources sources = read_template_files(folder);
   if (!sources.by_default) return std::nullopt;
   ChatTemplate result(*sources.by_default, std::move(sources.special_tokens));
-  if (sources.tool_use) result.tool_use_ = std::make_shared<const jinja::Template>(*sources.tool_use);
+  if (sources.tool_use) {
+    result.tool_use_ = std::make_shared<const jinja::Template>(*sources.tool_use);
+    result.source_ = std::make_shared<const std::string>(*sources.by_default + *sources.tool_use);
+  }
   return result;
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, SpecialTokens special_tokens)
-    : default_(std::make_shared<const jinja::Template>(source)), special_tokens_(std::move(special_tokens)) {}
+    : default_(std::make_shared<const jinja::Template>(source)),
+      special_tokens_(std::move(special_tokens)),
+      source_(std::make_shared<const std::string>(source)) {}
 
 std::string_view ChatTemplate::special_token(std::string_view name) const {
   const auto found = special_tokens_.find(name);
@@ -84,28 +93,31 @@ MarkedText ChatTemplate::render(const OrderedJson& messages, const RenderOptions
   if (has_tools && !options.tools->is_array()) {
     fail(ErrorKind::invalid_argument, "the tools must be an array, not {}", options.tools->type_name());
   }
-  jinja::Variables variables;
-  for (const auto& [name, text] : special_tokens_) variables[name] = String(text, jinja::Origin::trusted);
-  variables["messages"] = messages_value(messages);
-  variables["tools"] = has_tools ? jinja::from_json(*options.tools) : jinja::None{};
-  variables["documents"] = jinja::None{};
-  variables["add_generation_prompt"] = options.add_generation_prompt;
+  if (!messages.is_array()) {
+    fail(ErrorKind::invalid_argument, "the messages must be an array, not {}", messages.type_name());
+  }
+  jinja::Variables variables = standard_variables(
+      special_tokens_, jinja::from_json(messages),
+      has_tools ? jinja::from_json(*options.tools) : jinja::None{}, options.add_generation_prompt);
   if (is_given(options.variables)) add_variables(*options.variables, variables);
 
   const jinja::Template& chosen = has_tools && tool_use_ ? *tool_use_ : *default_;
   return chosen.render(variables, options.now.value_or(std::chrono::system_clock::now()));
 }
 
-MarkedText ChatTemplate::render(std::span<const RoleAndContent> messages, std::string_view variables_json,
-                                bool add_generation_prompt) const {
-  OrderedJson conversation = OrderedJson::array();
-  for (const auto& [role, content] : messages) conversation.push_back({{"role", role}, {"content", content}});
-  OrderedJson variables;
-  if (!variables_json.empty()) {
-    variables =
-        parse_ordered_json(variables_json, "the chat template's configuration", ErrorKind::invalid_argument);
+MarkedText ChatTemplate::render(const Value& messages, const Value& tools, const Value& settings,
+                                std::string_view variables_json, const jinja::Limits& limits) const {
+  jinja::Variables variables = standard_variables(special_tokens_, messages, tools, true);
+  for (const auto& [name, value] : settings.if_dict()->entries()) {
+    variables[std::string(name.string().view())] = value;
   }
-  return render(conversation, {.variables = &variables, .add_generation_prompt = add_generation_prompt});
+  if (!variables_json.empty()) {
+    const OrderedJson given =
+        parse_ordered_json(variables_json, "the chat template's configuration", ErrorKind::invalid_argument);
+    if (is_given(&given)) add_variables(given, variables);
+  }
+  const jinja::Template& chosen = !tools.is_none() && tool_use_ ? *tool_use_ : *default_;
+  return chosen.render(variables, std::chrono::system_clock::now(), limits);
 }
 
 }  // namespace scoria

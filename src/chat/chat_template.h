@@ -6,7 +6,6 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -17,12 +16,9 @@ namespace scoria {
 
 namespace jinja {
 class Template;
-}
-
-struct RoleAndContent {
-  std::string_view role;
-  std::string_view content;
-};
+class Value;
+struct Limits;
+}  // namespace jinja
 
 struct RenderOptions {
   // An array of tool schemas. Null or absent is not the same as empty: some templates treat `[]` as tool
@@ -54,9 +50,13 @@ class ChatTemplate {
   // A template that raises, or cannot handle the conversation, is an invalid_argument Error.
   MarkedText render(const OrderedJson& messages, const RenderOptions& options = {}) const;
 
-  // The same for plain text messages. `variables_json` is a JSON object, or empty.
-  MarkedText render(std::span<const RoleAndContent> messages, std::string_view variables_json = {},
-                    bool add_generation_prompt = true) const;
+  // The same, with a generation prompt, for values whose strings already carry their origins. `tools` is a
+  // list or none, and `variables_json` a JSON object or empty, which overrides the dict `settings`.
+  MarkedText render(const jinja::Value& messages, const jinja::Value& tools, const jinja::Value& settings,
+                    std::string_view variables_json, const jinja::Limits& limits) const;
+
+  // Followed by that of the template for tools, if there is one.
+  std::string_view source() const { return *source_; }
 
  private:
   std::string_view special_token(std::string_view name) const;
@@ -64,6 +64,7 @@ class ChatTemplate {
   std::shared_ptr<const jinja::Template> default_;
   std::shared_ptr<const jinja::Template> tool_use_;  // if present, used whenever tools are given
   SpecialTokens special_tokens_;
+  std::shared_ptr<const std::string> source_;
 };
 
 }  // namespace scoria

@@ -1,124 +1,145 @@
 #include "chat/conversation.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "base/error.h"
+#include "chat/history.h"
+#include "chat/tools.h"
+#include "text/dialects/literal_reader.h"
+#include "text/dialects/reasoning.h"
 
-namespace scoria {
+namespace scoria::chat {
 namespace {
 
-using Messages = std::vector<Message>;
+using dialects::Literal;
+using dialects::ReasoningSyntax;
+using dialects::ReplyStart;
 
-constexpr std::string_view kBetweenMergedMessages = "\n\n";
-
-bool is_system(const Message& message) {
-  return message.role == "system";
+// All but a message that the reply continues.
+std::span<const Message> history_of(const ChatPrompt& prompt) {
+  const std::span<const Message> messages = prompt.messages;
+  if (messages.empty()) fail(ErrorKind::invalid_argument, "there are no messages; expected at least one");
+  if (!prompt.continue_last_message) return messages;
+  if (messages.size() < 2 || messages.back().role != "assistant") {
+    fail(ErrorKind::invalid_argument,
+         "there is no message to continue; expected the assistant's to come last, after at least one other");
+  }
+  if (!messages.back().tool_calls.empty()) {
+    fail(ErrorKind::invalid_argument,
+         "a message with tool calls cannot be continued; expected their results");
+  }
+  return messages.first(messages.size() - 1);
 }
 
-void merge_into(Message& earlier, std::string_view content) {
-  if (!earlier.content.empty() && !content.empty()) earlier.content += kBetweenMergedMessages;
-  earlier.content += content;
+bool offers_tools(const ChatPrompt& prompt) {
+  return !prompt.tools.empty() && prompt.tool_choice.kind != ToolChoice::Kind::none;
 }
 
-Messages with_one_leading_system_message(std::span<const Message> given) {
-  Messages messages;
-  for (Message message : given) {
-    if (message.role == "developer") message.role = "system";
-    if (is_system(message) && messages.size() == 1 && is_system(messages[0])) {
-      merge_into(messages[0], message.content);
-    } else {
-      messages.push_back(std::move(message));
-    }
-  }
-  return messages;
+// The template's own variable has the last word.
+bool is_reasoning_off(const ChatPrompt& prompt, const TemplateTraits& traits) {
+  const std::optional<dialects::ParsedLiteral> variables = dialects::parse_literal(prompt.template_variables);
+  const Literal* setting = variables ? variables->value.find(traits.reasoning_switch) : nullptr;
+  return setting != nullptr ? setting->text == "false" : prompt.reasoning.enabled == false;
 }
 
-// From `first` on. Each joins the user messages beside it, because many templates demand that roles
-// alternate.
-Messages with_system_as_user_text(const Messages& given, size_t first) {
-  Messages messages;
-  bool follows_converted = false;
-  for (size_t i = 0; i < given.size(); ++i) {
-    const bool converts = i >= first && is_system(given[i]);
-    Message message = converts ? Message{"user", "[System message]\n" + given[i].content} : given[i];
-    if ((converts || follows_converted) && message.role == "user" && !messages.empty() &&
-        messages.back().role == "user") {
-      merge_into(messages.back(), message.content);
-    } else {
-      messages.push_back(std::move(message));
-    }
-    follows_converted = converts;
+Literal reasoning_settings(const ReasoningOptions& options, const TemplateTraits& traits) {
+  const std::string& effort = options.effort;
+  if (!effort.empty() && effort != "low" && effort != "medium" && effort != "high") {
+    fail(ErrorKind::invalid_argument, "the reasoning effort is {}; expected low, medium or high",
+         printable(effort));
   }
-  return messages;
+  if (options.budget.value_or(0) < 0) {
+    fail(ErrorKind::invalid_argument, "the reasoning budget is {}; expected 0 or more", *options.budget);
+  }
+  Literal settings = Literal::object();
+  const bool is_off = options.enabled == false;
+  const bool has_switch = !traits.reasoning_switch.empty();
+  // To ask for an amount of reasoning is to ask for reasoning.
+  if (has_switch && (options.enabled || !effort.empty() || options.budget > 0)) {
+    settings.add(traits.reasoning_switch, {Literal::Kind::boolean, is_off ? "false" : "true"});
+  }
+  if (traits.reasoning_effort && (is_off || !effort.empty())) {
+    settings.add("reasoning_effort", Literal::string(is_off ? "low" : effort));
+  }
+  return settings;
 }
 
-MarkedText render(const ChatTemplate& chat_template, const Messages& messages, std::string_view variables) {
-  std::vector<RoleAndContent> views;
-  views.reserve(messages.size());
-  for (const Message& message : messages) views.push_back({message.role, message.content});
-  return chat_template.render(views, variables);
-}
-
-// Renders the same roles with numbered tags for content. Only the leading system message may move: some
-// templates are meant to put it before the last question.
-bool keeps_system_messages(const ChatTemplate& chat_template, const Messages& messages,
-                           std::string_view variables) {
-  constexpr std::string_view kTag = "scoria-probe-";
-  Messages probe;
-  for (const Message& message : messages)
-    probe.push_back({message.role, formatted("{}{}.", kTag, probe.size())});
-  std::string text;
-  try {
-    text = render(chat_template, probe, variables).text;
-  } catch (const Error&) {
-    return false;
+// With reasoning off, each call was generated after an empty block. Qwen3's template writes the block again
+// only for reasoning that is not empty, and then strips its newlines.
+void restore_empty_blocks(std::vector<Turn>& turns) {
+  for (Turn& turn : turns) {
+    if (!turn.calls.empty() && turn.reasoning.empty()) turn.reasoning = "\n";
   }
-  if (is_system(messages[0]) && text.find(probe[0].content) == std::string::npos) return false;
-  size_t at = 0;
-  for (size_t i = 1; i < messages.size() && at != std::string::npos; ++i) {
-    if (!is_system(messages[i])) continue;
-    at = text.find(probe[i - 1].content, at);
-    at = text.find(probe[i].content, at);
-  }
-  return at != std::string::npos;
-}
-
-Messages fit_system_messages(const ChatTemplate& chat_template, Messages messages,
-                             std::string_view variables) {
-  if (std::ranges::none_of(messages, is_system) ||
-      keeps_system_messages(chat_template, messages, variables)) {
-    return messages;
-  }
-  for (const size_t first : {1, 0}) {
-    Messages converted = with_system_as_user_text(messages, first);
-    if (keeps_system_messages(chat_template, converted, variables)) return converted;
-  }
-  return messages;  // the template objects to something else, and will say so
 }
 
 }  // namespace
 
-MarkedText render_conversation(const ChatTemplate& chat_template, const ChatPrompt& prompt) {
-  std::span<const Message> history = prompt.messages;
-  if (history.empty()) fail(ErrorKind::invalid_argument, "there are no messages; expected at least one");
-  if (prompt.continue_last_message) {
-    if (history.size() < 2 || history.back().role != "assistant") {
-      fail(
-          ErrorKind::invalid_argument,
-          "there is no message to continue; expected the assistant's to come last, after at least one other");
-    }
-    history = history.first(history.size() - 1);
+ConversationRenderer::ConversationRenderer(ChatTemplate chat_template, const dialects::HasMarker& has_marker)
+    : template_(std::move(chat_template)),
+      dialect_(dialects::recognize(dialect_evidence(template_), has_marker)),
+      without_tools_(probe_traits(template_, dialect_, false)),
+      with_tools_(probe_traits(template_, dialect_, true)) {}
+
+MarkedText ConversationRenderer::render(const ChatPrompt& prompt) const {
+  const std::span<const Message> history = history_of(prompt);
+  const TemplateTraits& traits = offers_tools(prompt) ? with_tools_ : without_tools_;
+  const dialects::CallForm* own_form = dialects::call_form(dialect_.calls);
+  const dialects::CallForm& form = own_form != nullptr ? *own_form : dialects::kTaggedJson;
+
+  TemplateInput input{.tools = declare_tools(prompt, traits),
+                      .settings = reasoning_settings(prompt.reasoning, traits),
+                      .variables_json = prompt.template_variables,
+                      .reasoning_key = traits.reasoning_key,
+                      .arguments_as_gemma_text = traits.arguments_as_gemma_text};
+  MarkedText instructions;
+  if (!input.tools.empty() && !traits.tools)
+    instructions = describe_tools(std::exchange(input.tools, {}), form);
+  input.turns = fit_history(history, instructions, {template_, traits, dialect_.reasoning, form});
+  if (dialect_.reasoning == ReasoningSyntax::think_tags && !traits.reasoning_switch.empty() &&
+      is_reasoning_off(prompt, traits)) {
+    restore_empty_blocks(input.turns);
   }
-  const std::string_view variables = prompt.template_variables;
-  MarkedText rendered = render(
-      chat_template, fit_system_messages(chat_template, with_one_leading_system_message(history), variables),
-      variables);
-  if (const std::string& start = prompt.messages.back().content;
-      prompt.continue_last_message && !start.empty()) {
-    rendered.literal.push_back({rendered.text.size(), rendered.text.size() + start.size()});
-    rendered.text += start;
-  }
+
+  MarkedText rendered = with_preambles(chat::render(template_, input), input.turns, traits.preamble);
+  begin_reply(prompt, rendered);
   return rendered;
 }
 
-}  // namespace scoria
+// Adds what the reply continues, and closes reasoning that the template opens although it is not wanted.
+void ConversationRenderer::begin_reply(const ChatPrompt& prompt, MarkedText& rendered) const {
+  const Turn begun =
+      prompt.continue_last_message ? turn_of(prompt.messages.back(), dialect_.reasoning) : Turn{};
+  const dialects::ReasoningForm& form = dialects::reasoning_form(dialect_.reasoning);
+  const ReplyStart start = dialects::start_after(rendered.text, dialect_.reasoning);
+  const bool has_answer = !begun.content.text.empty();
+  if (start == ReplyStart::reasoning || (start == ReplyStart::turn && !begun.reasoning.empty())) {
+    if (start == ReplyStart::turn) rendered.text += form.before;
+    dialects::append_literal(rendered, begun.reasoning);
+    if (has_answer || is_reasoning_off(prompt, without_tools_)) rendered.text += form.after;
+  }
+  if (has_answer && dialect_.reasoning == ReasoningSyntax::harmony)
+    rendered.text += "<|channel|>final<|message|>";
+  append(rendered, begun.content);
+}
+
+dialects::ReplyFormat ConversationRenderer::reply_format(const ChatPrompt& prompt,
+                                                         std::string_view tail) const {
+  dialects::ReplyFormat format = dialect_;
+  if (format.calls == dialects::CallSyntax::none && offers_tools(prompt)) {
+    format.calls = dialects::CallSyntax::tagged_json;
+  }
+  format.start = dialects::start_after(tail, format.reasoning);
+  const bool is_off = is_reasoning_off(prompt, without_tools_);
+  if (is_off && format.reasoning != ReasoningSyntax::harmony) format.start = ReplyStart::answer;
+  if (prompt.continue_last_message && !prompt.messages.empty()) {
+    const Turn begun = turn_of(prompt.messages.back(), format.reasoning);
+    if (!begun.content.text.empty()) {
+      format.start = ReplyStart::answer;
+    } else if (!begun.reasoning.empty() && format.start == ReplyStart::turn && !is_off) {
+      format.start = ReplyStart::reasoning;
+    }
+  }
+  return format;
+}
+
+}  // namespace scoria::chat

@@ -1,13 +1,34 @@
-// Fits a conversation, as clients send it, to what a chat template can take.
+// Turns a conversation, as clients send it, into the prompt that a checkpoint expects.
 #pragma once
 
 #include "chat/chat_template.h"
+#include "chat/template_traits.h"
 #include "scoria/request.h"
+#include "text/dialects/recognition.h"
 
-namespace scoria {
+namespace scoria::chat {
 
-// Leading system and developer messages become one. A later one stays where it stands. Where the template
-// would refuse, drop or move one, it becomes marked text in the user's turn.
-MarkedText render_conversation(const ChatTemplate& chat_template, const ChatPrompt& prompt);
+// Immutable, and safe to use from several threads.
+class ConversationRenderer {
+ public:
+  // Recognises the dialect and probes the template.
+  ConversationRenderer(ChatTemplate chat_template, const dialects::HasMarker& has_marker);
 
-}  // namespace scoria
+  dialects::ReplyFormat dialect() const { return dialect_; }
+
+  // Throws `invalid_argument` for a bad prompt, and for one that the template refuses however it is fitted.
+  MarkedText render(const ChatPrompt& prompt) const;
+
+  // `tail` is the end of the rendered prompt. A checkpoint with no syntax for calls is taught tagged JSON.
+  dialects::ReplyFormat reply_format(const ChatPrompt& prompt, std::string_view tail) const;
+
+ private:
+  void begin_reply(const ChatPrompt& prompt, MarkedText& rendered) const;
+
+  ChatTemplate template_;
+  dialects::ReplyFormat dialect_;
+  TemplateTraits without_tools_;
+  TemplateTraits with_tools_;
+};
+
+}  // namespace scoria::chat

@@ -3,6 +3,6 @@ scoria_library(engine
           reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
           stop_strings.cpp text_codec.cpp validation.cpp
   PUBLIC scoria_state
-  PRIVATE scoria_chat scoria_devices scoria_models scoria_tokenizer scoria_utf8)
+  PRIVATE scoria_chat scoria_dialects scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 
 add_library(scoria::scoria ALIAS scoria_engine)

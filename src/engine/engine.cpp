@@ -57,7 +57,9 @@ Reply Engine::generate(const Request& request) {
   EventStream stream = submit(request);
   while (std::optional<Event> event = stream.next()) {
     if (event->error) throw Error(*event->error);
+    reply.reasoning += event->reasoning;
     reply.text += event->text;
+    for (ToolCall& call : event->tool_calls) reply.tool_calls.push_back(std::move(call));
     if (event->kind == EventKind::token) reply.tokens.push_back(event->token);
     if (event->kind == EventKind::finished) reply.outcome = std::move(event->outcome);
   }

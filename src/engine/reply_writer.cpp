@@ -1,12 +1,47 @@
 #include "engine/reply_writer.h"
 
 #include <algorithm>
+#include <random>
+#include <utility>
 
+#include "base/error.h"
 #include "engine/logprobs.h"
 
 namespace scoria::engine {
+namespace {
 
-ReplyWriter::ReplyWriter(const Request& request, int prompt_tokens, const TextCodec& codec,
+using Phase = dialects::ReplyParser::Phase;
+
+// Random, whatever the request's seed: clients need ids to differ over a whole conversation.
+std::string fresh_call_id() {
+  thread_local std::random_device device;
+  return formatted("call_{:08x}{:08x}{:08x}", device(), device(), device());
+}
+
+}  // namespace
+
+// Puts the parts of a reply into an event, up to a stop string.
+class ReplyWriter::EventSink final : public dialects::ReplySink {
+ public:
+  EventSink(StopStrings& stop_strings, Event& event) : stop_strings_(stop_strings), event_(event) {}
+
+  void add_reasoning(std::string_view text) override {
+    if (!stop_strings_.match()) event_.reasoning += text;
+  }
+  void add_text(std::string_view text) override { stop_strings_.feed(text, event_.text); }
+  void add_call(ToolCall call) override {
+    if (stop_strings_.match()) return;
+    stop_strings_.flush(event_.text);
+    call.id = fresh_call_id();
+    event_.tool_calls.push_back(std::move(call));
+  }
+
+ private:
+  StopStrings& stop_strings_;
+  Event& event_;
+};
+
+ReplyWriter::ReplyWriter(const Request& request, std::span<const Token> prompt, const TextCodec& codec,
                          std::span<const Token> end_tokens, Clock::time_point submitted)
     : wants_logprobs_(request.logprobs || request.top_logprobs > 0),
       top_logprobs_(request.top_logprobs),
@@ -15,13 +50,18 @@ ReplyWriter::ReplyWriter(const Request& request, int prompt_tokens, const TextCo
       end_tokens_(end_tokens),
       stop_strings_(request.stop),
       submitted_(submitted),
-      usage_{.prompt_tokens = prompt_tokens} {
+      usage_{.prompt_tokens = static_cast<int>(prompt.size())} {
+  const auto* chat = std::get_if<ChatPrompt>(&request.prompt);
   // Stop strings cannot do without a tokenizer, and asking for a missing one throws.
   if (codec.has_tokenizer() || !request.stop.empty()) {
-    const auto* chat = std::get_if<ChatPrompt>(&request.prompt);
     detokenizer_.emplace(codec.tokenizer(),
                          DecodeOptions{.continues_text = chat == nullptr || chat->continue_last_message});
   }
+  if (chat == nullptr) return;
+  const bool may_call = chat->tool_choice.kind != ToolChoice::Kind::none;
+  parser_ = dialects::make_reply_parser({.format = codec.reply_format(request.prompt, prompt),
+                                         .tools = may_call ? chat->tools : std::span<const Tool>(),
+                                         .answer_is_json = !request.json_schema.empty()});
 }
 
 void ReplyWriter::mark_started(Clock::time_point now) {
@@ -49,9 +89,26 @@ Event ReplyWriter::write(const RowResult& row, Clock::time_point now) {
   if (std::ranges::binary_search(end_tokens_, row.token)) {
     saw_end_token_ = !ignore_end_tokens_;
   } else if (detokenizer_) {
-    stop_strings_.feed(detokenizer_->push(row.token), event.text);
+    const Phase before = parser_ ? parser_->phase() : Phase::answer;
+    add_piece(detokenizer_->push(row.token), event);
+    if (parser_) count_reasoning(before);
   }
   return event;
+}
+
+void ReplyWriter::add_piece(std::string_view piece, Event& event) {
+  EventSink sink(stop_strings_, event);
+  parser_ ? parser_->push(piece, sink) : sink.add_text(piece);
+}
+
+void ReplyWriter::count_reasoning(Phase before) {
+  const Phase after = parser_->phase();
+  ++undecided_tokens_;
+  if (before == Phase::reasoning || after == Phase::reasoning) {
+    usage_.reasoning_tokens += std::exchange(undecided_tokens_, 0);
+  } else if (before == Phase::answer || after == Phase::answer) {
+    undecided_tokens_ = 0;
+  }
 }
 
 Event ReplyWriter::conclude(EventKind kind) {
@@ -61,7 +118,11 @@ Event ReplyWriter::conclude(EventKind kind) {
 
 Event ReplyWriter::finish(FinishReason otherwise) {
   Event event = conclude(EventKind::finished);
-  if (detokenizer_) stop_strings_.feed(detokenizer_->flush(), event.text);
+  if (detokenizer_) add_piece(detokenizer_->flush(), event);
+  if (parser_) {
+    EventSink sink(stop_strings_, event);
+    parser_->finish(saw_end_token_ ? dialects::Ending::by_model : dialects::Ending::cut_off, sink);
+  }
   stop_strings_.flush(event.text);
   if (stop_strings_.match()) {
     event.outcome.reason = FinishReason::stop_string;

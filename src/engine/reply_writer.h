@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 
@@ -8,6 +9,7 @@
 #include "engine/stop_strings.h"
 #include "engine/text_codec.h"
 #include "scoria/event.h"
+#include "text/dialects/reply_parser.h"
 #include "text/tokenizer/detokenizer.h"
 
 namespace scoria::engine {
@@ -16,7 +18,7 @@ namespace scoria::engine {
 class ReplyWriter {
  public:
   // `end_tokens` is sorted, and outlives the writer.
-  ReplyWriter(const Request& request, int prompt_tokens, const TextCodec& codec,
+  ReplyWriter(const Request& request, std::span<const Token> prompt, const TextCodec& codec,
               std::span<const Token> end_tokens, Clock::time_point submitted);
 
   void mark_started(Clock::time_point now);
@@ -31,6 +33,10 @@ class ReplyWriter {
   Event fail(const Error& error);
 
  private:
+  class EventSink;
+
+  void add_piece(std::string_view piece, Event& event);
+  void count_reasoning(dialects::ReplyParser::Phase before);
   Event describe(EventKind kind, const RowResult& row, bool with_logprobs) const;
   Event conclude(EventKind kind);
 
@@ -41,7 +47,9 @@ class ReplyWriter {
   std::span<const Token> end_tokens_;
 
   std::optional<Detokenizer> detokenizer_;
-  StopStrings stop_strings_;
+  std::unique_ptr<dialects::ReplyParser> parser_;  // null if all of the reply is text
+  int undecided_tokens_ = 0;                       // which may turn out to open the reasoning
+  StopStrings stop_strings_;                       // see only the answer
   bool saw_end_token_ = false;
   Clock::time_point submitted_;
   Usage usage_;

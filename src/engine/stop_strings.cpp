@@ -45,6 +45,7 @@ void StopStrings::feed(std::string_view piece, std::string& out) {
 void StopStrings::flush(std::string& out) {
   out += held_;
   held_.clear();
+  for (Pattern& pattern : patterns_) pattern.matched = 0;
 }
 
 }  // namespace scoria::engine

@@ -17,7 +17,7 @@ class StopStrings {
 
   // Appends to `out` all that can no longer be part of a match. After a match it takes nothing more.
   void feed(std::string_view piece, std::string& out);
-  // At the end of the text: appends what was held back.
+  // At the end of the text, or a break in it that no match may span: appends what was held back.
   void flush(std::string& out);
 
   const std::optional<std::string>& match() const { return match_; }

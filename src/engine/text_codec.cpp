@@ -5,7 +5,6 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "chat/conversation.h"
 
 namespace scoria::engine {
 namespace {
@@ -33,7 +32,10 @@ TextCodec::TextCodec(const std::filesystem::path& folder) : tokenizer_(folder / 
   // Many checkpoints name a BOS that they never use.
   if (!bos_ && config["add_bos_token"] == true) bos_ = named_token(*tokenizer_, config, "bos_token");
   try {
-    template_ = ChatTemplate::load(folder);
+    if (std::optional<ChatTemplate> chat_template = ChatTemplate::load(folder)) {
+      conversations_.emplace(std::move(*chat_template),
+                             [&](std::string_view text) { return tokenizer_->token_id(text).has_value(); });
+    }
   } catch (const Error& error) {
     template_error_ = error;
   }
@@ -53,13 +55,25 @@ std::vector<Token> TextCodec::encode(const Prompt& prompt) const {
   return std::get<TokenPrompt>(prompt).tokens;
 }
 
+dialects::ReplyFormat TextCodec::reply_format(const Prompt& prompt,
+                                              std::span<const Token> prompt_tokens) const {
+  constexpr size_t kTailTokens = 64;  // enough for any marker, even a byte at a time
+  const auto* chat = std::get_if<ChatPrompt>(&prompt);
+  if (chat == nullptr || !conversations_) return {};
+  std::string tail;
+  for (const Token token : prompt_tokens.last(std::min(prompt_tokens.size(), kTailTokens))) {
+    tail += tokenizer_->token_bytes(token);
+  }
+  return conversations_->reply_format(*chat, tail);
+}
+
 std::vector<Token> TextCodec::encode_chat(const ChatPrompt& prompt) const {
   const Tokenizer& encoder = tokenizer();
   if (template_error_) throw Error(*template_error_);
-  if (!template_) {
+  if (!conversations_) {
     fail(ErrorKind::invalid_argument, "this model has no chat template; give it a raw prompt, not messages");
   }
-  const MarkedText rendered = render_conversation(*template_, prompt);
+  const MarkedText rendered = conversations_->render(prompt);
   return encoder.encode(rendered.text, {.literal = rendered.literal});
 }
 

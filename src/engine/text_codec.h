@@ -2,9 +2,10 @@
 
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <vector>
 
-#include "chat/chat_template.h"
+#include "chat/conversation.h"
 #include "scoria/request.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -19,8 +20,11 @@ class TextCodec {
 
   std::vector<Token> encode(const Prompt& prompt) const;
 
+  // How the model will write its reply. `prompt_tokens` are what `encode` made of the prompt.
+  dialects::ReplyFormat reply_format(const Prompt& prompt, std::span<const Token> prompt_tokens) const;
+
   bool has_tokenizer() const { return tokenizer_.has_value(); }
-  bool has_chat_template() const { return template_.has_value(); }
+  bool has_chat_template() const { return conversations_.has_value(); }
   // Throws if there is none.
   const Tokenizer& tokenizer() const;
   std::optional<Token> end_token() const { return end_token_; }
@@ -30,7 +34,7 @@ class TextCodec {
   std::vector<Token> with_one_bos(std::vector<Token> tokens) const;
 
   std::optional<Tokenizer> tokenizer_;
-  std::optional<ChatTemplate> template_;
+  std::optional<chat::ConversationRenderer> conversations_;
   std::optional<Error> template_error_;  // kept for chat prompts, so that raw ones still work
   std::optional<Token> bos_;             // only if the model uses it
   std::optional<Token> end_token_;

@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/file.h"
+#include "chat/template_input.h"
 #include "support/errors.h"
 #include "support/temporary_folder.h"
 
@@ -99,8 +100,8 @@ TEST(ChatTemplate, MarksWhatTheCallerGave) {
 
 TEST(ChatTemplate, LetsOnlyKnownRolesFormMarkers) {
   const ChatTemplate chat("{% for m in messages %}{{ '<|' + m.role + '|>' + m.content }}{% endfor %}");
-  const std::vector<RoleAndContent> messages = {{"user", "user"}, {"end", ""}};
-  const MarkedText prompt = chat.render(messages);
+  const MarkedText prompt =
+      chat.render(json(R"([{"role": "user", "content": "user"}, {"role": "end", "content": ""}])"));
   EXPECT_EQ(prompt.text, "<|user|>user<|end|>");
   EXPECT_EQ(prompt.literal, (std::vector<TextRange>{{8, 12}, {14, 17}}));
 }
@@ -108,24 +109,25 @@ TEST(ChatTemplate, LetsOnlyKnownRolesFormMarkers) {
 TEST(ChatTemplate, PassesVariablesAsTransformersDoes) {
   const ChatTemplate chat("{{ [tools, documents, add_generation_prompt, think, eos_token] }}",
                           {{"eos_token", "e"}});
-  const std::span<const RoleAndContent> none;
-  EXPECT_EQ(chat.render(none).text, "[None, None, True, Undefined, 'e']");
-  EXPECT_EQ(chat.render(none, R"({"think": false, "documents": [], "eos_token": "x"})", false).text,
+  const OrderedJson variables = json(R"({"think": false, "documents": [], "eos_token": "x"})");
+  EXPECT_EQ(chat.render(json("[]")).text, "[None, None, True, Undefined, 'e']");
+  EXPECT_EQ(chat.render(json("[]"), {.variables = &variables, .add_generation_prompt = false}).text,
             "[None, [], False, False, 'x']");
 }
 
 TEST(ChatTemplate, RefusesBadRequests) {
   const ChatTemplate chat("{{ raise_exception('Roles must alternate') }}");
-  const std::span<const RoleAndContent> none;
+  const auto render_with = [&](std::string_view variables) {
+    chat::render(chat, {.variables_json = variables});
+  };
   const auto refused = [](std::string_view fragment, const auto& action) {
     return fails_with(ErrorKind::invalid_argument, fragment, action);
   };
   const OrderedJson object = json("{}");
-  EXPECT_TRUE(refused("Roles must alternate", [&] { chat.render(none); }));
-  EXPECT_TRUE(refused("not valid JSON", [&] { chat.render(none, "{"); }));
-  EXPECT_TRUE(refused("must be an object", [&] { chat.render(none, "[]"); }));
-  EXPECT_TRUE(
-      refused("'messages' comes from the request", [&] { chat.render(none, R"({"messages": []})"); }));
+  EXPECT_TRUE(refused("Roles must alternate", [&] { render_with(""); }));
+  EXPECT_TRUE(refused("not valid JSON", [&] { render_with("{"); }));
+  EXPECT_TRUE(refused("must be an object", [&] { render_with("[]"); }));
+  EXPECT_TRUE(refused("'messages' comes from the request", [&] { render_with(R"({"messages": []})"); }));
   EXPECT_TRUE(refused("messages must be an array", [&] { chat.render(object); }));
   EXPECT_TRUE(refused("message must be an object", [&] { chat.render(json("[1]")); }));
   EXPECT_TRUE(refused("tools must be an array", [&] { chat.render(json("[]"), {.tools = &object}); }));

@@ -9,6 +9,10 @@ namespace {
 
 const ChatPrompt kPrompt{.messages = {{"system", "a"}, {"developer", "b"}, {"user", "c"}, {"system", "d"}}};
 
+MarkedText render_conversation(const ChatTemplate& chat_template, const ChatPrompt& prompt) {
+  return chat::ConversationRenderer(chat_template, [](std::string_view) { return false; }).render(prompt);
+}
+
 // A template that runs `rule` before it writes each message.
 std::string rendered(const std::string& rule, const ChatPrompt& prompt = kPrompt) {
   const ChatTemplate chat_template("{% for m in messages %}" + rule +
