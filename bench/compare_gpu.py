@@ -19,7 +19,16 @@ STREAM_PROMPT_TOKENS = 512
 GENERATION_TOKENS = 128
 
 # model:format:streams
-ROWS = ["qwen3-0.6b:bf16:1", "qwen3-0.6b:8-bit:1", "qwen3-8b:4-bit:1", "qwen3-8b:4-bit:64"]
+ROWS = [
+    "qwen3-0.6b:bf16:1",
+    "qwen3-0.6b:8-bit:1",
+    "qwen3-8b:4-bit:1",
+    "qwen3-8b:4-bit:64",
+    "qwen3-8b:bf16:1",
+    "gpt-oss-20b:8-bit:1",  # the experts stay in mxfp4, for both engines
+    "qwen3.6-35b-a3b:8-bit:1",
+    "gemma-4-26b-a4b:4-bit:1",
+]
 
 
 def run_peer(program: str, gguf: Path, options: argparse.Namespace, flags: str) -> str:
@@ -63,6 +72,8 @@ def compare(row: str, folder: Path, options: argparse.Namespace) -> None:
 
     gguf = folder / f"{model}-{weights}.gguf"
     if not gguf.exists():
+        for earlier in folder.iterdir():  # they are up to 37 GB each
+            earlier.unlink()
         write_gguf(json.loads(config.read_text()), FORMATS[weights].tensor_type, gguf)
     peer = time_peer_alone(gguf, options) if streams == 1 else time_peer_streams(gguf, streams, options)
     print_row(row, "llama.cpp", peer)

@@ -32,7 +32,7 @@ class Speeds(NamedTuple):
 
 
 def print_row(name: str, engine: str, speeds: Speeds, note: str = "") -> None:
-    print(f"{name:<20}{engine:<32}{speeds.prefill:>11.2f}{speeds.decode:>9.2f}  {note}", flush=True)
+    print(f"{name:<26}{engine:<32}{speeds.prefill:>11.2f}{speeds.decode:>9.2f}  {note}", flush=True)
 
 
 def print_ratio(name: str, ours: Speeds, peer: Speeds) -> None:

@@ -7,8 +7,10 @@ mean KL divergence, and exits with 1 if one is not under its bound.
 
     ./dev build model_logits
     ./dev exec python tools/compare_logits.py bench/configs/qwen3-0.6b.json --device vulkan
+    ./dev exec python tools/compare_logits.py bench/configs/gpt-oss-20b.json --device vulkan --few-layers
 
-It needs only torch and transformers. The tests of the models use its parts too.
+GPT-OSS keeps its experts in mxfp4 throughout, as it is published. The tool needs only torch and transformers,
+with accelerate for GPT-OSS, and no network. The tests of the models use its parts too.
 """
 
 import argparse
@@ -23,7 +25,15 @@ from typing import Any
 
 import torch
 import transformers
-from seeded_models import load_reference, reference_logits, seeded_model, seeded_tokens
+from seeded_models import (
+    convert_to_openai_layout,
+    is_matrix,
+    load_reference,
+    reference_logits,
+    seeded_model,
+    seeded_tokens,
+    with_few_layers,
+)
 
 # Of the mean KL divergence, in nats.
 FLOAT_BOUND = 0.002
@@ -32,6 +42,7 @@ QUANTIZED_BOUND = 0.005
 MIN_DISTANCE_FROM_UNIFORM = 1.5
 
 GROUP_SIZE = 64
+ROUTERS = ("gate.weight", "router.weight", "router.proj.weight")
 ROLES = ("prompt", "generated")
 
 
@@ -107,29 +118,48 @@ def affine_round_trip(weight: torch.Tensor, bits: int, group_size: int, stored: 
     return codes.mul_(scale.to(stored).float()).add_(bias.to(stored).float()).view(weight.shape)
 
 
-def quantize_reference(model: Any, bits: int) -> None:
-    for parameter in model.parameters():
-        if parameter.ndim == 2 and parameter.shape[1] % GROUP_SIZE == 0:
-            parameter.data.copy_(affine_round_trip(parameter.data, bits, GROUP_SIZE, torch.bfloat16))
+def quantize_reference(model: Any, bits: int, has_mxfp4_experts: bool) -> None:
+    """As mlx-lm's converter would."""
+    for name, parameter in model.named_parameters():
+        if (
+            is_matrix(name, parameter)
+            and parameter.shape[-1] % GROUP_SIZE == 0
+            and not (has_mxfp4_experts and ".experts." in name)
+        ):
+            width = 8 if name.endswith(ROUTERS) else bits
+            for part in parameter.data.flatten(0, -2).split(1 << 14):  # bounds the temporaries
+                part.copy_(affine_round_trip(part, width, GROUP_SIZE, torch.bfloat16))
 
 
-def compare(program: LogitsProgram, config: Mapping[str, Any], device: str, count: int, folder: Path) -> bool:
+def compare(
+    program: LogitsProgram, config: Mapping[str, Any], options: argparse.Namespace, folder: Path
+) -> bool:
+    device, count = options.device, options.tokens
     torch_device = "cuda" if torch.cuda.is_available() else "cpu"
     torch.set_float32_matmul_precision("highest")  # no TF32
-    seeded_model(config, torch_device).to(torch.bfloat16).save_pretrained(folder)
+    config = {key: value for key, value in config.items() if not key.startswith("quantization")}
+    if options.few_layers:
+        config = with_few_layers(config)
+    seeded_model(config, torch_device, score_deviation=2 if options.few_layers else 1).to(
+        torch.bfloat16
+    ).save_pretrained(folder)
+    has_mxfp4_experts = config["model_type"] == "gpt_oss"
+    if has_mxfp4_experts:
+        convert_to_openai_layout(folder)
     tokens = seeded_tokens(count, config["vocab_size"])
 
     print(f"{count} tokens on {device}, against transformers in f32 on {torch_device}")
     print(f"{'weights':8} {'role':10} {'mean KL':>9} {'bound':>6} {'from uniform':>13}")
     passed = True
-    for bits in (None, 8, 4):
+    for width in options.bits:
+        bits = None if width == 16 else width
         model = load_reference(folder, torch_device)
         if bits:
-            quantize_reference(model, bits)
+            quantize_reference(model, bits, has_mxfp4_experts)
         expected = reference_logits(model, tokens)
         del model
         distance = distance_from_uniform(expected)
-        bound = QUANTIZED_BOUND if bits else FLOAT_BOUND
+        bound = QUANTIZED_BOUND if bits or has_mxfp4_experts else FLOAT_BOUND
         quantization = {"bits": bits, "group_size": GROUP_SIZE} if bits else None
         for role in ROLES:
             chunk = 128 if role == "prompt" else 1
@@ -155,6 +185,12 @@ def main() -> int:
     parser.add_argument("--device", default="cpu", help="cpu, vulkan or vulkan:N (default: %(default)s)")
     parser.add_argument("--tokens", type=int, default=2048, help="default: %(default)s")
     parser.add_argument(
+        "--few-layers", action="store_true", help="keep one layer of each kind, at full width"
+    )
+    parser.add_argument(
+        "--bits", type=int, nargs="+", choices=[16, 8, 4], default=[16, 8, 4], help="default: all three"
+    )
+    parser.add_argument(
         "--program",
         type=Path,
         default=Path(__file__).resolve().parent.parent / "build/tests/model_logits",
@@ -165,7 +201,7 @@ def main() -> int:
     try:
         config = json.loads(arguments.config.read_text())
         with logits_program(arguments.program.resolve()) as program, tempfile.TemporaryDirectory() as folder:
-            return 0 if compare(program, config, arguments.device, arguments.tokens, Path(folder)) else 1
+            return 0 if compare(program, config, arguments, Path(folder)) else 1
     except (NoDevice, OSError, RuntimeError) as error:
         print(f"compare_logits: {error}", file=sys.stderr)
         return 1

@@ -1,15 +1,17 @@
 """Models that transformers builds from a config, with every parameter drawn from a seed."""
 
+import json
 import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 import transformers
 
 LOGIT_DEVIATION = 2.5
-ROUTERS = ("mlp.gate.weight", "feed_forward.gate.weight", "router.weight", "router.proj.weight")
+E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 def is_transposed(name: str, family: str) -> bool:
@@ -54,6 +56,21 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
     return gain * mean, gain * deviation
 
 
+def with_few_layers(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The same widths, and one layer of each kind."""
+    types = getattr(transformers.AutoConfig.for_model(**config), "layer_types", None) or ["full_attention"]
+    kept = [types[0], "full_attention"]
+    changes: dict[str, Any] = {}
+    if config.get("num_kv_shared_layers"):
+        changes["num_kv_shared_layers"] = len(kept)
+        kept *= 2
+    if config.get("num_dense_layers"):
+        changes["num_dense_layers"] = 1
+    if len(set(types)) > 1:
+        changes["layer_types"] = kept
+    return {**config, **changes, "num_hidden_layers": len(kept)}
+
+
 def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation: float = 1) -> Any:
     """A model whose products keep their input's size, and in which no norm, bias or scalar is trivial.
 
@@ -78,9 +95,39 @@ def model_class(settings: Any) -> Any:
     return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 
+def mxfp4_blocks(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Blocks and scales, in OpenAI's layout, whose values are near `weight`."""
+    groups = weight.float().unflatten(-1, (-1, 32))
+    exponents = (groups.abs().amax(-1, keepdim=True) / E2M1_VALUES[-1]).log2().ceil().clamp(min=-127)
+    values = torch.tensor(E2M1_VALUES, device=weight.device)
+    sizes = (groups.abs() / exponents.exp2()).contiguous()
+    codes = (
+        torch.bucketize(sizes, (values[1:] + values[:-1]) / 2, out_int32=True).byte()
+        + 8 * (groups < 0).byte()
+    )
+    return (codes[..., ::2] + 16 * codes[..., 1::2]).contiguous(), (
+        exponents[..., 0] + 127
+    ).byte().contiguous()
+
+
+def convert_to_openai_layout(folder: Path) -> None:
+    """Turns GPT-OSS's experts into mxfp4 blocks, which transformers reads but needs Triton to write."""
+    tensors = safetensors.torch.load_file(folder / "model.safetensors")
+    for name in [name for name in tensors if is_transposed(name, "gpt_oss")]:
+        tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = mxfp4_blocks(tensors.pop(name).mT)
+    (folder / "model.safetensors").unlink()  # the tensors may be mapped from it
+    safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
+    settings = json.loads((folder / "config.json").read_text())
+    settings["quantization_config"] = {"quant_method": "mxfp4"}
+    (folder / "config.json").write_text(json.dumps(settings))
+
+
 def load_reference(folder: Path, device: str = "cpu") -> Any:
-    loader = model_class(transformers.AutoConfig.from_pretrained(folder))
-    return loader.from_pretrained(folder, dtype=torch.float32).to(device).float().eval()
+    settings = transformers.AutoConfig.from_pretrained(folder)
+    options: dict[str, Any] = {"dtype": torch.float32}
+    if hasattr(settings, "quantization_config"):
+        options["quantization_config"] = transformers.Mxfp4Config(dequantize=True)
+    return model_class(settings).from_pretrained(folder, **options).to(device).float().eval()
 
 
 def reference_logits(model: Any, tokens: list[int]) -> torch.Tensor:

@@ -182,9 +182,9 @@ TEST(PublishedShapes, UseRandomExpertsEvenlyAtFullDepth) {
   const std::string narrow = R"("hidden_size":128,"intermediate_size":32,"moe_intermediate_size":32,
       "shared_expert_intermediate_size":32,"num_attention_heads":2,"num_key_value_heads":1,
       "num_global_key_value_heads":1,"head_dim":64,"global_head_dim":64,"linear_num_key_heads":1,
-      "linear_num_value_heads":1,"linear_key_head_dim":32,"num_local_experts":32,"num_experts_per_tok":4,
-      "top_k_experts":4)";
-  constexpr int kEvenLoad = kTokens * 4 / 32;
+      "linear_num_value_heads":1,"linear_key_head_dim":32,"num_local_experts":16,"num_experts_per_tok":2,
+      "top_k_experts":2)";
+  constexpr int kEvenLoad = kTokens * 2 / 16;
   for (const char* name :
        {"qwen3-30b-a3b", "qwen3.6-35b-a3b", "gemma-4-26b-a4b", "gpt-oss-20b", "lfm2-8b-a1b"}) {
     const auto [least, most] = std::ranges::minmax(last_router_loads(load(name, narrow).graph));

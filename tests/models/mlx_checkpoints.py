@@ -1,8 +1,6 @@
 """MLX checkpoints made by mlx-lm's and mlx-vlm's converters, and their weights as MLX dequantizes them."""
 
-import json
 import re
-import shutil
 
 import torch  # before mlx, which would load a C++ library too old for it
 
@@ -30,21 +28,6 @@ def convert(
         q_group_size=group_size,
         quant_predicate=recipe,
     )
-
-
-def write_openai_layout(source, target):
-    """GPT-OSS with its experts as mxfp4 blocks, which transformers reads anywhere but writes only on a GPU."""
-    shutil.copytree(source, target)
-    tensors = mx.load(str(source / "model.safetensors"))
-    for name in [name for name in tensors if is_transposed(name, "gpt_oss")]:
-        words, scales = mx.quantize(tensors.pop(name).swapaxes(1, 2), mode="mxfp4")
-        tensors[f"{name}_blocks"] = words.view(mx.uint8).reshape(*scales.shape, 16)
-        tensors[f"{name}_scales"] = scales
-    mx.save_safetensors(str(target / "model.safetensors"), tensors, {"format": "pt"})
-    settings = json.loads((source / "config.json").read_text())
-    settings["quantization_config"] = {"quant_method": "mxfp4"}
-    (target / "config.json").write_text(json.dumps(settings))
-    return target
 
 
 def dequantize(values, scales, biases=None, **settings):

@@ -15,10 +15,18 @@ from compare_logits import (
     distance_from_uniform,
     mean_kl,
 )
-from models.mlx_checkpoints import convert, load_dequantized_reference, write_openai_layout
+from models.mlx_checkpoints import convert, load_dequantized_reference
 from models.tiny_checkpoints import edit_config, restore_published_keys, write_checkpoint
-from models.tiny_configs import CONFIGS, LLAMA3_ROPE, PARTIAL_ROPE, UNROUNDED_YARN, VOCABULARY
-from seeded_models import load_reference, reference_logits, seeded_tokens
+from models.tiny_configs import (
+    CONFIGS,
+    FULL,
+    GEMMA_ROPE,
+    LLAMA3_ROPE,
+    PARTIAL_ROPE,
+    UNROUNDED_YARN,
+    VOCABULARY,
+)
+from seeded_models import convert_to_openai_layout, load_reference, reference_logits, seeded_tokens
 
 TOKENS = seeded_tokens(70, VOCABULARY)  # two pages and a part
 CHUNKS = {"prompt": 45, "generated": 1}
@@ -99,12 +107,12 @@ def written(tmp_path_factory):
     @functools.cache
     def write(model, dtype, layout):
         folder = tmp_path_factory.mktemp(model)
-        if layout == "blocks":
-            return write_openai_layout(write(model, dtype, "published"), folder / "blocks")
         write_checkpoint(model, folder, dtype, save_original_format=layout != "fused")
         assert dtype != torch.float32 or (folder / "model.safetensors.index.json").exists()
         if layout != "saved":
             restore_published_keys(model, folder)
+        if layout == "blocks":
+            convert_to_openai_layout(folder)
         return folder
 
     return lambda case: write(case.model, case.dtype, case.layout)
@@ -240,7 +248,6 @@ def test_an_equivalent_checkpoint_gives_the_same(variant, prepared, edited, scor
 
 
 # A case, and changes that make Scoria compute what a known mistake would.
-GEMMA_ROPE = {"sliding_attention": {"rope_theta": 1e4}, "full_attention": {"rope_theta": 1e6}}
 MISTAKES = {
     "rope-unscaled": ("llama", {"rope_parameters": {"rope_theta": LLAMA3_ROPE["rope_theta"]}}),
     "window-ignored": ("qwen2", {"sliding_window": 256}),
@@ -251,7 +258,7 @@ MISTAKES = {
     "shared-expert-ungated": ("qwen3_5_moe", {}, changed("shared_expert_gate.weight", torch.zeros_like)),
     "layer-scalars-skipped": ("gemma4", {}, changed("layer_scalar", torch.ones_like)),
     "window-one-too-long": ("gemma4", {"sliding_window": 25}),
-    "all-pairs-rotated": ("gemma4_text", {"rope_parameters": GEMMA_ROPE}),
+    "all-pairs-rotated": ("gemma4_text", {"rope_parameters": GEMMA_ROPE | {FULL: {"rope_theta": 1e6}}}),
     "expert-scales-skipped": ("gemma4-experts", {}, changed("per_expert_scale", torch.ones_like)),
     "yarn-rounded": ("gpt_oss", {"rope_parameters": UNROUNDED_YARN | {"truncate": True}}),
     "sinks-skipped": ("gpt_oss", {}, changed("sinks", lambda sinks: sinks - 100)),

@@ -44,6 +44,10 @@ PARTIAL_ROPE = {
     "mrope_section": [11, 11, 10],
     "mrope_interleaved": True,
 }
+GEMMA_ROPE = {
+    SLIDING: {"rope_type": "default", "rope_theta": 1e4},
+    FULL: {"rope_type": "proportional", "rope_theta": 1e6, "partial_rotary_factor": 0.25},
+}
 
 EXPERTS = {"num_experts": 8, "num_experts_per_tok": 4, "moe_intermediate_size": 128}
 WINDOW = {"sliding_window": 24}
@@ -72,6 +76,7 @@ def gemma4(heads, kv_heads, **others):
         "vocab_size_per_layer_input": VOCABULARY,
         "final_logit_softcapping": 12.0,
         "pad_token_id": 0,
+        "rope_parameters": GEMMA_ROPE,
     }
     return config("gemma4_text", heads, kv_heads, **settings | WINDOW | others)
 
@@ -85,7 +90,13 @@ def multimodal(text, **others):
         vision |= {"position_embedding_size": 4, "use_clipped_linears": True}
     else:
         vision |= {"depth": 1, "num_heads": 1, "num_position_embeddings": 4, "out_hidden_size": 128}
-    return {"model_type": model_type, "vocab_size": VOCABULARY, "text_config": text, "vision_config": vision, **others}
+    return {
+        "model_type": model_type,
+        "vocab_size": VOCABULARY,
+        "text_config": text,
+        "vision_config": vision,
+        **others,
+    }
 
 
 TIED = {"tie_word_embeddings": True}
