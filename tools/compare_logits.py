@@ -26,12 +26,14 @@ from typing import Any
 import torch
 import transformers
 from seeded_models import (
+    ROUTERS,
     convert_to_openai_layout,
     is_matrix,
     load_reference,
     reference_logits,
     seeded_model,
     seeded_tokens,
+    steady_routing,
     with_few_layers,
 )
 
@@ -42,7 +44,6 @@ QUANTIZED_BOUND = 0.005
 MIN_DISTANCE_FROM_UNIFORM = 1.5
 
 GROUP_SIZE = 64
-ROUTERS = ("gate.weight", "router.weight", "router.proj.weight")
 ROLES = ("prompt", "generated")
 
 
@@ -126,7 +127,7 @@ def quantize_reference(model: Any, bits: int, has_mxfp4_experts: bool) -> None:
             and parameter.shape[-1] % GROUP_SIZE == 0
             and not (has_mxfp4_experts and ".experts." in name)
         ):
-            width = 8 if name.endswith(ROUTERS) else bits
+            width = 8 if name.endswith((*ROUTERS, "shared_expert_gate.weight")) else bits
             for part in parameter.data.flatten(0, -2).split(1 << 14):  # bounds the temporaries
                 part.copy_(affine_round_trip(part, width, GROUP_SIZE, torch.bfloat16))
 
@@ -140,9 +141,11 @@ def compare(
     config = {key: value for key, value in config.items() if not key.startswith("quantization")}
     if options.few_layers:
         config = with_few_layers(config)
-    seeded_model(config, torch_device, score_deviation=2 if options.few_layers else 1).to(
-        torch.bfloat16
-    ).save_pretrained(folder)
+    model = seeded_model(config, torch_device, score_deviation=2 if options.few_layers else 1)
+    if not options.free_routing:
+        steady_routing(model)
+    model.to(torch.bfloat16).save_pretrained(folder)
+    del model
     has_mxfp4_experts = config["model_type"] == "gpt_oss"
     if has_mxfp4_experts:
         convert_to_openai_layout(folder)
@@ -186,6 +189,9 @@ def main() -> int:
     parser.add_argument("--tokens", type=int, default=2048, help="default: %(default)s")
     parser.add_argument(
         "--few-layers", action="store_true", help="keep one layer of each kind, at full width"
+    )
+    parser.add_argument(
+        "--free-routing", action="store_true", help="let rounding swap experts, to see what that costs"
     )
     parser.add_argument(
         "--bits", type=int, nargs="+", choices=[16, 8, 4], default=[16, 8, 4], help="default: all three"

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,11 @@ import torch
 import transformers
 
 LOGIT_DEVIATION = 2.5
+ROUTERS = (".gate.weight", "router.weight", "router.proj.weight")
+RESIDUAL_WRITERS = re.compile(
+    r"layers\..*\.(o_proj|out_proj|down_proj|w2|per_layer_projection)(\.weight|.bias)?$"
+)
+ROUTING_COLUMNS = 16
 E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
@@ -88,6 +94,25 @@ def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation
             # Stored less 1, and on a grid where MLX's converters add that 1 without rounding.
             values.sub_(1).mul_(64).round_().div_(64)
     return model
+
+
+def steady_routing(model: Any) -> None:
+    """Makes routers read only a few columns of the embedding, which no layer then writes to.
+
+    Otherwise any rounding swaps experts whose scores nearly tie. Random experts have nothing in common, so a
+    few swaps outweigh every error of arithmetic.
+    """
+    family, width = model.config.model_type, model.config.get_text_config().hidden_size
+    embedding_size = 1 if family.startswith("gemma4") else LOGIT_DEVIATION / math.sqrt(width)
+    parameters = model.state_dict()
+    routers = [values for name, values in parameters.items() if name.endswith(ROUTERS)]
+    for router in routers:
+        router[:, ROUTING_COLUMNS:] = 0
+        router *= math.sqrt(width / ROUTING_COLUMNS) / embedding_size
+    for name, values in parameters.items():
+        if routers and RESIDUAL_WRITERS.search(name):
+            output_axis = -2 if is_matrix(name, values) and not is_transposed(name, family) else -1
+            values.narrow(output_axis, 0, ROUTING_COLUMNS).zero_()
 
 
 def model_class(settings: Any) -> Any:

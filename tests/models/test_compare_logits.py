@@ -14,7 +14,7 @@ def test_the_tool_agrees_with_the_reference_back_end(name, build, tmp_path, monk
     # The reference is exact, so anything more would be a difference in the weights.
     for bound in ("FLOAT_BOUND", "QUANTIZED_BOUND"):
         monkeypatch.setattr(f"compare_logits.{bound}", 1e-8)
-    options = argparse.Namespace(device="reference", tokens=8, few_layers=True, bits=[4])
+    options = argparse.Namespace(device="reference", tokens=8, few_layers=True, free_routing=True, bits=[4])
     config = CONFIGS[name].get("text_config", CONFIGS[name])
     with logits_program(build / "tests/model_logits") as program:
         assert compare(program, config, options, tmp_path)

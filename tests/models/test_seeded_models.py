@@ -164,6 +164,14 @@ def test_reference_matches_transformers(name, prepared, scoria_logits):
     assert error < REFERENCE_BOUND
 
 
+@pytest.mark.parametrize("name", ["qwen3_moe", "qwen3_5_moe", "gemma4-experts", "gpt_oss", "lfm2_moe"])
+def test_reference_routes_by_the_whole_hidden_state(name, tmp_path, scoria_logits):
+    """The cases have steady routing, which only a back end that rounds needs."""
+    write_checkpoint(name, tmp_path, free_routing=True)
+    expected = reference_logits(load_reference(tmp_path), TOKENS)
+    assert relative_error(expected, scoria_logits(tmp_path, TOKENS, device="reference")) < REFERENCE_BOUND
+
+
 @pytest.mark.parametrize(
     ("device", "name"),
     [

@@ -6,7 +6,7 @@ import json
 import torch
 import transformers
 from models.tiny_configs import CONFIGS
-from seeded_models import seeded_model
+from seeded_models import seeded_model, steady_routing
 from support import tiny_model
 
 
@@ -18,11 +18,15 @@ def edit_config(folder, change):
     path.write_text(json.dumps(settings))
 
 
-def write_checkpoint(name, folder, dtype=torch.bfloat16, **save_options):
+def write_checkpoint(name, folder, dtype=torch.bfloat16, free_routing=False, **save_options):
     """Those in f32 have several shards."""
     transformers.logging.disable_progress_bar()
-    model = seeded_model(copy.deepcopy(CONFIGS[name]), score_deviation=2).to(dtype)
-    model.save_pretrained(folder, max_shard_size="2MB" if dtype == torch.float32 else "1GB", **save_options)
+    model = seeded_model(copy.deepcopy(CONFIGS[name]), score_deviation=2)
+    if not free_routing:
+        steady_routing(model)
+    model.to(dtype).save_pretrained(
+        folder, max_shard_size="2MB" if dtype == torch.float32 else "1GB", **save_options
+    )
     tiny_model.write(folder, tiny_model.tokenizer_files())
     return folder
 

@@ -34,7 +34,7 @@ LLAMA3_ROPE = {
     "original_max_position_embeddings": 64,
 }
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 64}
-UNROUNDED_YARN = {**YARN, "beta_fast": 4.0, "beta_slow": 0.5, "truncate": False}
+UNROUNDED_YARN = {**YARN, "beta_fast": 4.0, "beta_slow": 2.0, "truncate": False}
 TUNED_YARN = {**UNROUNDED_YARN, "mscale": 1.5, "mscale_all_dim": 0.5}
 LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 1e3, "factor": 2.5}
 PARTIAL_ROPE = {
