@@ -209,17 +209,18 @@ TEST_P(Invariance, ScoresAgreeWithTheLogitsAndTheSampler) {
 // One small engine does everything, since a software GPU takes long to start one.
 class FamilyInvariance : public Invariance {
  protected:
-  // With about 10 pages, which is what five seats come with.
+  // With 10 pages, which is what five seats come with.
   Engine open_small() {
     options.max_context = 160;
     options.max_batch = 4;
     MemoryBudget memory = inspect(options).memory;
-    const int64_t step = (memory.needed_bytes - memory.weight_bytes - memory.scratch_bytes) / 8;
+    const int64_t fixed_bytes = memory.weight_bytes + memory.scratch_bytes;
     options.memory_bytes = memory.needed_bytes;
     do {
-      *options.memory_bytes += step;
+      *options.memory_bytes += (memory.needed_bytes - fixed_bytes) / 4;
       memory = inspect(options).memory;
-    } while (memory.seats > 0 ? memory.seats < 5 : memory.kv_bytes < 10 * 32 * memory.kv_bytes_per_token);
+    } while (memory.seats > 0 && memory.seats < 5);
+    options.memory_bytes = fixed_bytes + memory.seats_bytes + 10 * 32 * memory.kv_bytes_per_token;
     return Engine(options);
   }
 
@@ -265,7 +266,8 @@ TEST_P(FamilyInvariance, InBatchesOnPrefixesAndAfterPreemption) {
   {
     SCOPED_TRACE("preemption");
     std::vector<Request> requests;
-    for (int i = 0; i < 3; ++i) requests.push_back(scored(random_tokens(62 + i, 10 + i), 40));
+    requests.reserve(3);
+    for (const int length : {62, 63, 64}) requests.push_back(scored(random_tokens(length, length), 40));
     run_together(engine, requests, cold(engine, requests));
     EXPECT_GT(engine.statistics().preemptions, 0);
   }
