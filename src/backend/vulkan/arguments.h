@@ -17,7 +17,8 @@ struct Heads {
   Address query, key, value, query_norm, key_norm;
   uint32_t query_stride, key_stride, value_stride, layer_offset;
   float query_epsilon, key_epsilon;
-  Address turns;
+  Address turns, value_norm;
+  float value_epsilon;
 };
 
 struct FetchArguments {
@@ -28,21 +29,37 @@ struct EmbedArguments {
   Result result;
   Address row_count, rows, last_sampled, table;
   uint32_t first_tile, tiles;
+  float scale;
 };
 
-enum class Elementwise : uint8_t { copy, select_outputs, add, gate, norm };
+enum class Elementwise : uint8_t { copy, select_outputs, add, gate, gate_by_one, soft_cap };
 
 struct ElementwiseArguments {
   Result result;
   Address row_count, outputs, left, right;
   uint32_t left_stride, right_stride;
-  float epsilon;
+  float scale;
+};
+
+struct NormalizeArguments {
+  Result result;
+  Address row_count, source, weight, gate, residual;
+  uint32_t source_stride, gate_stride, residual_stride;
+  float epsilon, scale;
 };
 
 struct LinearDecodeArguments {
   Result result;
   Address row_count, operand, weights, gate_weights, bias, residual;
   uint32_t residual_stride, first_tile, tiles;
+  float epsilon;
+  Address gate_bias, routes;
+  uint32_t routes_stride;
+};
+
+struct LinearGatingArguments {
+  Address row_count, source, norm_weight, weights, bias, result;
+  uint32_t source_stride, result_stride, first_tile;
   float epsilon;
 };
 
@@ -53,8 +70,36 @@ struct PrefillOperandArguments {
 };
 
 struct LinearPrefillArguments {
-  Address row_count, operand, row_scales, weights, gate_weights, bias, residual, result;
+  Address row_count, operand, row_scales, weights, gate_weights, bias, residual, result, gate_bias, slot_rows;
   uint32_t block_stride, residual_stride, result_stride, first_tile, tiles;
+};
+
+struct RouteArguments {
+  Address row_count, scores, choice_biases, expert_factors, result;
+  uint32_t scores_stride, result_stride;
+  float epsilon;
+};
+
+struct GroupRoutesArguments {
+  Address row_count, routes, row_scales, groups, slot_rows, slot_scales, pair_slots;
+  uint32_t routes_stride, group_slots;
+};
+
+struct MixExpertsArguments {
+  Result result;
+  Address row_count, routes, parts, pair_slots, residual;
+  uint32_t routes_stride, residual_stride;
+};
+
+struct ConvolutionArguments {
+  Result result;
+  Address row_count, rows, runs, source, weights;
+  uint32_t source_stride, state_offset;
+};
+
+struct DeltaArguments {
+  Address runs, chunks, source, decay, strength, decay_rates, decay_biases, prepared, result;
+  uint32_t source_stride, decay_stride, strength_stride, result_stride, state_offset;
 };
 
 struct AppendArguments {
@@ -69,11 +114,11 @@ struct AttentionDecodeArguments {
 
 struct AttentionMergeArguments {
   Result result;
-  Address rows, partials;
+  Address rows, partials, sinks;
 };
 
 struct AttentionPrefillArguments {
-  Address tiles, page_table, half_queries, result;
+  Address tiles, page_table, half_queries, result, sinks;
   uint32_t result_stride, layer_offset;
 };
 

@@ -11,6 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "graph/graph.h"
+
 namespace scoria::vulkan {
 
 enum class Shader : uint8_t {
@@ -18,14 +20,23 @@ enum class Shader : uint8_t {
   attention_decode,
   attention_merge,
   attention_prefill,
+  convolution,
+  delta_chunks,
+  delta_prepare,
+  delta_steps,
   elementwise,
   embed,
   fetch_pass,
+  group_routes,
   linear_decode,
   linear_decode_matrix,
+  linear_gating,
   linear_prefill,
+  mix_experts,
+  normalize,
   prefill_operand,
   read_memory,
+  route,
   sample_chunks,
   sample_token,
 };
@@ -35,16 +46,19 @@ std::span<const uint32_t> code_of(Shader shader, bool software);
 
 // The numbers of the specialization constants. A shader ignores those that it does not declare.
 enum Constant : uint8_t {
-  kThreads = 0,      // and 1
-  kSubgroup = 2,     // filled in by Pipelines
-  kNextOperand = 3,  // result.glsl
-  kShape = 4,        // from here, those of weights.glsl or heads.glsl
-  kOwn = 10,         // from here, the shader's own
+  kThreads = 0,        // and 1
+  kSubgroup = 2,       // filled in by Pipelines
+  kNextOperand = 3,    // result.glsl
+  kShape = 4,          // from here, those of weights.glsl, heads.glsl or delta.glsl
+  kOwn = 10,           // from here, the shader's own
+  kPrefillParts = 15,  // from here, the optional parts of linear_prefill.comp
+  kVariant = 20,       // of activations.glsl or heads.glsl
+  kExperts = 21,       // and 22, of decode_product.glsl
 };
 
 struct Kernel {
   Shader shader;
-  std::array<uint32_t, 20> constants{};
+  std::array<uint32_t, 23> constants{};
 
   Kernel(Shader code, int threads) : shader(code) { set(kThreads, {threads, threads}); }
 
@@ -80,6 +94,7 @@ struct Stage {
   // For profiles: what the stage must read.
   int64_t weight_bytes = 0;
   int64_t bytes_per_key = 0;
+  graph::KvKind keys = graph::KvKind::full;
 };
 
 }  // namespace scoria::vulkan

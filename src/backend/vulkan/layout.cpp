@@ -15,93 +15,167 @@ constexpr int kMostDecodeRows = 256;
 constexpr int kMostOutputs = 256;
 constexpr int64_t kPartialBytes = int64_t{64} << 20;  // more splits than fit here go to a further pass
 constexpr int kTablePages = 1 << 15;
+constexpr int kMostShortChunks = 32;  // beyond those that the rows would fill
 
 int power_of_two_above(int count) {
   return static_cast<int>(std::bit_ceil<unsigned>(count));
 }
 
-// The widest of each thing that scratch memory holds a row of.
-struct Widths {
-  int64_t decode_operand_bytes = 0;
-  int64_t prefill_operand_bytes = 0;
-  int64_t partial_bytes = 1;
-};
+void widen(auto& value, int64_t needed) {
+  value = std::max<int64_t>(value, needed);
+}
 
-Widths widths_of(const graph::Graph& graph, const Abilities& abilities) {
-  Widths widths;
-  const auto widen = [](auto& width, auto needed) { width = std::max<int64_t>(width, needed); };
+int64_t partial_bytes_of(const graph::Graph& graph) {
+  int64_t bytes = 1;
   for (const graph::Operation& operation : graph.operations) {
-    if (const auto* linear = std::get_if<graph::Linear>(&operation)) {
-      const Matrix& matrix = *linear->weight;
-      widen(widths.decode_operand_bytes,
-            operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
-      widen(widths.prefill_operand_bytes, 2 * round_up(matrix.columns, kBlockColumns));
-    } else if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
+    if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
       const int head_size = graph.states[attention->state].head_size;
-      const int heads = graph[attention->query].width / head_size;
-      widen(widths.prefill_operand_bytes, 2 * heads * head_size);
-      widen(widths.partial_bytes, heads * (head_size * 4 + 16));
+      widen(bytes, graph[attention->query].width / head_size * (head_size * 4 + 16));
     }
   }
-  return widths;
+  return bytes;
+}
+
+bool has_chunked_layer(const graph::Graph& graph, const Abilities& abilities, const Tuning& tuning) {
+  return std::ranges::any_of(graph.operations, [&](const graph::Operation& operation) {
+    const auto* delta = std::get_if<graph::GatedDelta>(&operation);
+    return delta != nullptr && runs_in_chunks(delta->heads, abilities, tuning);
+  });
+}
+
+// Makes the scratch areas large enough for one operation after another.
+struct ScratchSizer {
+  void operator()(const graph::Linear& op) { fit_operands(*op.weight); }
+
+  void operator()(const graph::Attention& op) { fit_prefill_operand(graph[op.query].width); }
+
+  void operator()(const graph::GatedDelta& op) {
+    widen(bytes(kPreparedChunks), limits.records[kChunks] * prepared_chunk_bytes(op.heads));
+  }
+
+  void operator()(const graph::Experts& op) {
+    const Matrix& down = *op.down.weight;
+    const int64_t chosen = graph[op.routes].width / 2;
+    const int64_t pairs = limits.decode_rows * chosen;
+    fit_operands(*op.up.weight);
+    widen(bytes(kExpertOperand), pairs * operand_row_bytes(decode_operand(down, abilities), down.columns));
+    widen(bytes(kExpertParts), pairs * graph[op.output].width * 4);
+    if (limits.prefill_rows == 0) return;
+
+    // The last group's tile reads past its slots.
+    const int64_t slots =
+        most_slots(limits.prefill_rows * chosen, op.count, abilities) + std::max(tuning.tile_tokens, 64);
+    widen(layout.expert_slots, slots);
+    widen(bytes(kGroups), 16 * (1 + slots / abilities.fragment));
+    for (const Scratch area : {kSlotRows, kPairSlots, kSlotScales}) widen(bytes(area), 4 * slots);
+    widen(bytes(kExpertHidden), slots * down.columns * 4);
+    widen(bytes(kExpertParts), slots * graph[op.output].width * 4);
+    widen(widest_hidden, down.columns);
+    widen(bytes(kExpertOperand), layout.expert_slots * widest_hidden * 2);
+  }
+
+  void operator()(const auto& /*op*/) {}
+
+  void fit_operands(const Matrix& matrix) {
+    const int64_t rows = std::max(limits.decode_rows, limits.records[kOutputs]);
+    widen(bytes(kOperands),
+          kOperandSlots * rows * operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
+    fit_prefill_operand(round_up(matrix.columns, kBlockColumns));
+  }
+
+  // Attention loads whole fragments of queries, which may reach past the last row.
+  void fit_prefill_operand(int64_t width) {
+    if (limits.prefill_rows > 0)
+      widen(bytes(kPrefillOperand), (limits.prefill_rows + abilities.fragment) * width * 2);
+  }
+
+  int64_t& bytes(Scratch area) { return layout.scratch_bytes[area]; }
+
+  const graph::Graph& graph;
+  const Abilities& abilities;
+  const Tuning& tuning;
+  Layout& layout;
+  const PassLimits& limits = layout.limits;
+  int64_t widest_hidden = 0;
+};
+
+void place_states(const graph::Graph& graph, Layout& layout) {
+  for (const graph::KvState& state : graph.states) {
+    int64_t& page_bytes = layout.page_bytes[kind_of(state)];
+    layout.layer_offsets.push_back(page_bytes);
+    page_bytes += int64_t{4} * kPageTokens * state.heads * state.head_size;
+  }
+  std::vector<int64_t> floats;
+  for (const graph::RecurrentState& state : graph.recurrent_states) floats.push_back(state.size);
+  for (const graph::Operation& operation : graph.operations) {
+    if (const auto* op = std::get_if<graph::Convolution>(&operation)) {
+      floats[op->state] = int64_t{op->taps - 1} * round_up(graph[op->input].width, kBlockColumns);
+    }
+  }
+  for (const int64_t count : floats) {
+    layout.state_offsets.push_back(layout.state_bytes);
+    layout.state_bytes += 4 * count;
+  }
 }
 
 // `shrink` divides the rows of a pass.
 Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abilities& abilities,
                  const Tuning& tuning, int shrink) {
-  const Widths widths = widths_of(graph, abilities);
   const int vocabulary = graph[graph.logits].width;
   const bool has_prefill = abilities.tier == Tier::matrix;
+  const bool has_chunks = has_prefill && has_chunked_layer(graph, abilities, tuning);
+  const int64_t partial_bytes = partial_bytes_of(graph);
   const auto shrunk = [&](int rows, int most) {
     return std::max(power_of_two_above(std::min(rows, most)) / shrink, 1);
   };
 
   Layout layout;
+  place_states(graph, layout);
   PassLimits& limits = layout.limits;
+  limits.window = longest_window(graph);
   limits.decode_rows = shrunk(has_prefill ? capacity.sequences : capacity.rows, kMostDecodeRows);
   if (has_prefill) {
     limits.prefill_rows = std::max(shrunk(capacity.rows, tuning.prefill_rows), kSmallestPrefillBucket);
-    limits.tile_rows =
-        abilities.fragment * schedule_prefill_attention(kBlockColumns, abilities, tuning).subgroups;
+    limits.tile_rows = abilities.fragment * prefill_attention_subgroups(abilities, tuning);
   }
   const int rows = std::max(limits.decode_rows, limits.prefill_rows);
-  const int outputs = shrunk(capacity.outputs, kMostOutputs);
-  const int row_splits = ceil_div(capacity.context, kSplitKeys);
+  const int sequences = std::min(capacity.sequences, rows);
+  int outputs = shrunk(capacity.outputs, kMostOutputs);
+  if (has_chunks) widen(outputs, power_of_two_above(std::min(capacity.outputs, kPageTokens)));
   limits.records[kRows] = rows;
+  limits.records[kRuns] = graph.recurrent_states.empty() ? 0 : sequences;
+  limits.records[kChunks] = has_chunks ? rows / kPageTokens + std::min(sequences - 1, kMostShortChunks) : 0;
   limits.records[kOutputs] = outputs;
-  limits.records[kSplits] = std::clamp<int64_t>(kPartialBytes / shrink / widths.partial_bytes, row_splits,
-                                                int64_t{limits.decode_rows} * row_splits);
-  if (has_prefill) {
-    const int row_pages = ceil_div(capacity.context, kPageTokens);
-    limits.records[kTiles] = rows / limits.tile_rows + std::min(capacity.sequences, rows) + 1;
-    limits.records[kPageTable] =
-        std::clamp<int64_t>(kTablePages, row_pages, int64_t{capacity.sequences} * row_pages) + 1;
-  }
+  limits.records[kTiles] =
+      has_prefill ? rows / limits.tile_rows + sequences + ceil_div(kPageTokens, limits.tile_rows) : 0;
   limits.records[kEdits] = vocabulary;
+  for (const graph::KvKind kind : kKvKinds) {
+    if (layout.page_bytes[kind] == 0) continue;
+    // A window may begin and end inside a split.
+    const int keys = kind == graph::KvKind::full ? capacity.context
+                                                 : std::min(capacity.context, limits.window + kSplitKeys);
+    const int row_splits = ceil_div(keys, kSplitKeys);
+    limits.records[kSplitSections[kind]] = std::clamp<int64_t>(
+        kPartialBytes / shrink / partial_bytes, row_splits, int64_t{limits.decode_rows} * row_splits);
+    const int row_pages = ceil_div(capacity.context, kPageTokens);
+    limits.records[kTableSections[kind]] =
+        has_prefill ? std::clamp<int64_t>(kTablePages, row_pages, int64_t{capacity.sequences} * row_pages) + 1
+                    : 0;
+  }
 
   layout.arena = plan_memory(
       graph, {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes});
-  layout.operand_rows = limits.prefill_rows;
   std::vector<int64_t>& bytes = layout.scratch_bytes;
   bytes.resize(kArena);
   bytes[kPassData] = limits.offset(kSectionCount);
   bytes[kLastSampledTokens] = 4 * capacity.sequences;
-
-  bytes[kEvenOperand] = bytes[kOddOperand] =
-      std::max(limits.decode_rows, outputs) * widths.decode_operand_bytes;
-  bytes[kSplitPartials] = round_up(limits.records[kSplits] * widths.partial_bytes, 16);
-  // Attention loads whole fragments of queries, which may reach past the last row.
-  bytes[kPrefillOperand] =
-      has_prefill ? (limits.prefill_rows + abilities.fragment) * widths.prefill_operand_bytes : 0;
+  bytes[kSplitPartials] =
+      round_up(std::max(limits.records[kSplits], limits.records[kWindowSplits]) * partial_bytes, 16);
   bytes[kRowScales] = 4 * limits.prefill_rows;
   bytes[kChunkSummaries] = 16 * outputs * ceil_div(vocabulary, kSampleChunk);
+  ScratchSizer sizer{graph, abilities, tuning, layout};
+  for (const graph::Operation& operation : graph.operations) std::visit(sizer, operation);
   bytes.insert(bytes.end(), layout.arena.block_bytes.begin(), layout.arena.block_bytes.end());
-
-  layout.layer_offsets = {0};
-  for (const graph::KvState& state : graph.states) {
-    layout.layer_offsets.push_back(layout.layer_offsets.back() +
-                                   int64_t{4} * kPageTokens * state.heads * state.head_size);
-  }
   return layout;
 }
 
@@ -112,8 +186,9 @@ Layout plan_layout(const graph::Graph& graph, const Capacity& capacity, const Ab
   for (int shrink = 1;; shrink *= 2) {
     Layout layout = layout_at(graph, capacity, abilities, tuning, shrink);
     // If the smallest passes do not fit either, allocating reports it.
-    if (std::ranges::max(layout.scratch_bytes) <= abilities.max_allocation_bytes ||
-        shrink >= kMostDecodeRows) {
+    const bool fits = std::ranges::max(layout.scratch_bytes) <= abilities.max_allocation_bytes &&
+                      layout.expert_slots <= kMostGroups;
+    if (fits || shrink >= kMostDecodeRows) {
       return layout;
     }
   }

@@ -14,23 +14,35 @@ enum Scratch : uint8_t {
   kLastSampledTokens,  // by slot
 
   kFirstUninitialized,
-  kEvenOperand = kFirstUninitialized,  // decode operands alternate between two buffers
-  kOddOperand,
+  kOperands = kFirstUninitialized,  // kOperandSlots of the decode family's
   kSplitPartials,
   kPrefillOperand,  // also the f16 queries of prefill attention
   kRowScales,
   kChunkSummaries,
+  kPreparedChunks,  // of the gated delta rule
+  // For experts. The first three are group_routes.comp's; the rest have a row for each slot or pair.
+  kGroups,
+  kSlotRows,
+  kPairSlots,
+  kSlotScales,
+  kExpertHidden,
+  kExpertOperand,
+  kExpertParts,
   kArena,  // and on, a block each
 };
+
+inline constexpr int kOperandSlots = 4;
 
 struct Layout {
   PassLimits limits;
   graph::MemoryPlan arena;
-  int operand_rows = 0;                // of a block of the prefill operand
   std::vector<int64_t> scratch_bytes;  // by Scratch
-  std::vector<int64_t> layer_offsets;  // of each KV state in a page; then the page's size
+  int expert_slots = 0;                // rows of a block of the experts' prefill operand
 
-  int64_t page_bytes() const { return layer_offsets.back(); }
+  std::vector<int64_t> layer_offsets;  // of each KV state in its kind of page
+  std::vector<int64_t> state_offsets;  // of each recurrent state
+  ByKind<int64_t> page_bytes;
+  int64_t state_bytes = 0;
 };
 
 inline constexpr int kSampleChunk = 1024;  // as in sampling.glsl

@@ -19,16 +19,45 @@ constexpr int row_granule(Family family) {
 
 inline constexpr int kSplitKeys = 128;
 
+// Something that full and windowed KV states each have one of.
+template <typename T>
+struct ByKind {
+  std::array<T, 2> both{};
+
+  T& operator[](graph::KvKind kind) { return both[static_cast<int>(kind)]; }
+  const T& operator[](graph::KvKind kind) const { return both[static_cast<int>(kind)]; }
+};
+
+inline constexpr std::array kKvKinds = {graph::KvKind::full, graph::KvKind::windowed};
+
 struct alignas(16) RowRecord {
-  uint64_t page;
+  ByKind<uint64_t> pages;
   int32_t token;  // below zero: the token last sampled for slot -1 - token
   uint32_t position;
-  uint32_t first_split;
+  ByKind<uint32_t> first_splits;  // less the index of that split, modulo 2^32
+  uint32_t run;
+};
+
+// The consecutive rows of one sequence, for recurrent layers.
+struct alignas(16) RunRecord {
+  uint64_t state_before;
+  uint64_t state_after;
+  uint32_t first_row;
+  uint32_t rows;
+  uint32_t first_chunk;
+};
+
+// The rows of a run that lie in one page.
+struct ChunkRecord {
+  uint32_t first_row;
+  uint32_t rows;
 };
 
 struct alignas(16) OutputRecord {
   uint64_t token;
   uint64_t kept_logits;
+  uint64_t held_logits;
+  uint64_t mask;
   uint64_t noise_key;
   uint32_t row;
   int32_t uncounted_slot;
@@ -53,23 +82,38 @@ struct alignas(16) SplitRecord {
 };
 
 // Consecutive prefill rows of one sequence.
-struct TileRecord {
+struct alignas(16) TileRecord {
   uint32_t first_row;
   uint32_t rows;
   uint32_t start;
-  uint32_t first_page;
+  ByKind<uint32_t> first_pages;  // where its page 0 is, or would be, in each table, modulo 2^32
 };
 
-static_assert(sizeof(RowRecord) == 32 && sizeof(OutputRecord) == 80 && sizeof(SplitRecord) == 48 &&
-              sizeof(TileRecord) == 16 && sizeof(LogitEdit) == 16);
+static_assert(sizeof(RowRecord) == 48 && sizeof(RunRecord) == 32 && sizeof(OutputRecord) == 96 &&
+              sizeof(SplitRecord) == 48 && sizeof(TileRecord) == 32 && sizeof(LogitEdit) == 16);
 
 // The data begins with a SectionRange for each section. A section is its number of records, in 16 bytes, and
 // then the records.
-enum Section : uint8_t { kRows, kOutputs, kSplits, kTiles, kPageTable, kEdits, kSectionCount };
+enum Section : uint8_t {
+  kRows,
+  kRuns,
+  kChunks,
+  kOutputs,
+  kSplits,
+  kWindowSplits,
+  kTiles,
+  kPageTable,
+  kWindowPageTable,
+  kEdits,
+  kSectionCount,
+};
 
-inline constexpr std::array<int, kSectionCount> kRecordBytes = {sizeof(RowRecord),   sizeof(OutputRecord),
-                                                                sizeof(SplitRecord), sizeof(TileRecord),
-                                                                sizeof(uint64_t),    sizeof(LogitEdit)};
+inline constexpr ByKind<Section> kSplitSections = {{kSplits, kWindowSplits}};
+inline constexpr ByKind<Section> kTableSections = {{kPageTable, kWindowPageTable}};
+
+inline constexpr std::array<int, kSectionCount> kRecordBytes = {
+    sizeof(RowRecord),   sizeof(RunRecord),  sizeof(ChunkRecord), sizeof(OutputRecord), sizeof(SplitRecord),
+    sizeof(SplitRecord), sizeof(TileRecord), sizeof(uint64_t),    sizeof(uint64_t),     sizeof(LogitEdit)};
 inline constexpr int kCountBytes = 16;
 
 struct SectionRange {
@@ -77,12 +121,13 @@ struct SectionRange {
   uint32_t used_bytes;
 };
 
-// The most that one pass may hold.
+// The most that one pass may hold. A section that the graph has no use for holds no records.
 struct PassLimits {
   std::array<int, kSectionCount> records{};
   int decode_rows = 0;
   int prefill_rows = 0;  // 0 without that family
   int tile_rows = 0;
+  int window = 0;  // the longest
 
   int rows(Family family) const { return family == Family::decode ? decode_rows : prefill_rows; }
 

@@ -6,9 +6,10 @@
 #include <future>
 #include <numeric>
 
-#include "backend/vulkan/lowering.h"
+#include "backend/vulkan/lowering/lowering.h"
 #include "backend/vulkan/pass_writer.h"
 #include "backend/vulkan/pipelines.h"
+#include "backend/vulkan/waiting_masks.h"
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/system.h"
@@ -25,7 +26,10 @@ WorkModel work_model_of(const graph::Graph& graph) {
       (graph[linear->output].rows == graph::Rows::tokens ? model.per_row : model.per_output) +=
           static_cast<double>(linear->weight->rows * linear->weight->columns * (linear->gate ? 2 : 1));
     } else if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
-      model.per_key += 2.0 * graph[attention->query].width;
+      model.per_key[kind_of(graph.states[attention->state])] += 2.0 * graph[attention->query].width;
+    } else if (const auto* experts = std::get_if<graph::Experts>(&operation)) {
+      const int chosen = graph[experts->routes].width / 2;
+      model.per_row += 3.0 * experts->hidden_width() * graph[experts->input].width * chosen;
     }
   }
   return model;
@@ -42,7 +46,8 @@ class Pace {
 
   // A short pass may be slow for being small, which says nothing about a full one.
   void observe(double work, double seconds) {
-    if (seconds > 0) rate_ = seconds > seconds_ ? work / seconds : std::max(rate_, work / seconds);
+    if (work > 0 && seconds > 0)
+      rate_ = seconds > seconds_ ? work / seconds : std::max(rate_, work / seconds);
   }
 
  private:
@@ -69,12 +74,14 @@ class VulkanProgram final : public Program {
         layout_(plan_layout(graph, capacity, device.abilities, device.settings.tuning)),
         vocabulary_(graph[graph.logits].width),
         memory_(device),
-        pages_(layout_.page_bytes(), capacity.pages, device.abilities, options.poison_memory),
-        writer_(layout_.limits, work_model_of(graph), pages_, vocabulary_),
+        host_tables_(device),
+        sequences_(layout_, capacity, device.abilities, options.poison_memory),
+        writer_(layout_.limits, work_model_of(graph), sequences_, vocabulary_),
+        masks_(capacity, vocabulary_),
         paces_{Pace(device), Pace(device)},
         stopwatch_(device, 2 * kPassesInFlight),
         stream_(device) {
-    const Weights weights(graph, device.abilities, memory_);
+    const Weights weights(graph, device.abilities, memory_, host_tables_);
     const std::vector<Region> scratch = memory_.allocate_packed(layout_.scratch_bytes);
     allocate_host_memory(capacity);
     const std::vector<const Stage*> stages =
@@ -101,6 +108,7 @@ class VulkanProgram final : public Program {
     checker_.check(step);
     invariant(submitted_ - returned_ < kStepsInFlight, "a step was read before a third is submitted");
     StepResults& results = results_[submitted_ % kStepsInFlight];
+    sample_masked_rows();
     provide_memory(step, results);
     for (const Family family : {Family::decode, Family::prefill}) submit_rows(step, family, results);
     ++submitted_;
@@ -109,6 +117,7 @@ class VulkanProgram final : public Program {
   std::span<const Output> wait() override {
     invariant(returned_ < submitted_, "a step is in flight");
     StepResults& results = results_[returned_++ % kStepsInFlight];
+    if (returned_ == submitted_) sample_masked_rows();
     stream_.wait(results.ticket);
     for (size_t i = 0; i < results.outputs.size(); ++i) {
       std::memcpy(&results.outputs[i].token, results.tokens.mapped + i * sizeof(int32_t), sizeof(int32_t));
@@ -117,14 +126,14 @@ class VulkanProgram final : public Program {
   }
 
   void wipe(const Holdings& holdings) override {
-    const std::span<const int32_t> pages = holdings.pages;
-    pages_.provide(pages, memory_, stream_);
-    stream_.run([&](const Recorder& recorder) {
-      for (const int32_t page : pages) recorder.fill(pages_.region(page), 0);
-    });
+    checker_.check(holdings);
+    sequences_.wipe(holdings, memory_, stream_);
   }
 
-  int64_t peak_memory_bytes() const override { return memory_.allocated_bytes(); }
+  int64_t peak_memory_bytes() const override {
+    return memory_.allocated_bytes() +
+           (device_.adapter.shares_host_memory() ? host_tables_.allocated_bytes() : 0);
+  }
 
   void start_profile() override { profile_.emplace(); }
   std::vector<KernelTime> finish_profile() override {
@@ -161,8 +170,8 @@ class VulkanProgram final : public Program {
 
   std::vector<Recording>& bodies(Family family) { return bodies_[static_cast<int>(family)]; }
   Pace& pace(Family family) { return paces_[static_cast<int>(family)]; }
-  std::array<std::vector<Recording>*, 3> all_recordings() {
-    return {&bodies(Family::decode), &bodies(Family::prefill), &heads_};
+  std::array<std::vector<Recording>*, 4> all_recordings() {
+    return {&bodies(Family::decode), &bodies(Family::prefill), &heads_, &samplers_};
   }
 
   // Returns every stage.
@@ -174,6 +183,7 @@ class VulkanProgram final : public Program {
     }
     for (const int rows : buckets(Family::decode, layout_.limits.records[kOutputs])) {
       heads_.push_back({.rows = rows, .stages = lower_head(context, rows)});
+      samplers_.push_back({.rows = rows, .stages = lower_sampler(context, rows)});
     }
     std::vector<const Stage*> stages;
     for (PassSlot& slot : slots_) {
@@ -209,14 +219,20 @@ class VulkanProgram final : public Program {
     }
   }
 
+  static bool is_masked(const Segment& segment) {
+    return segment.sampling.masks != nullptr && segment.outputs > 0;
+  }
+
   // All that can run out of memory, done before anything is submitted.
   void provide_memory(Step step, StepResults& results) {
     size_t kept = 0;
+    int masked = 0;
     for (const Segment& segment : step) {
-      const auto end = static_cast<int>(segment.start + segment.tokens.size());
-      pages_.provide(segment.pages.first(ceil_div(end, kPageTokens)), memory_, stream_);
+      sequences_.provide(segment, memory_, stream_);
       kept += segment.keep_logits ? segment.outputs : 0;
+      masked += is_masked(segment) ? 1 : 0;
     }
+    masks_.provide(masked, memory_);
     const int64_t row_bytes = round_up(vocabulary_, 4) * int64_t{sizeof(float)};
     while (results.kept_logits.size() < kept) {
       const int64_t rows = std::min<int64_t>(kept - results.kept_logits.size(), 64);
@@ -236,6 +252,8 @@ class VulkanProgram final : public Program {
         results.outputs.push_back({.logits = {reinterpret_cast<const float*>(logits.mapped),
                                               static_cast<size_t>(segment.keep_logits ? vocabulary_ : 0)}});
       }
+      if (is_masked(segment))
+        results.places.back().held_logits = masks_.add(segment, results.places.back().token);
     }
   }
 
@@ -264,6 +282,20 @@ class VulkanProgram final : public Program {
     if (open) results.ticket = submit_pass(role);
   }
 
+  // Of the newest step.
+  void sample_masked_rows() {
+    if (masks_.empty()) return;
+    begin_pass(Family::decode);
+    for (const OutputRecord& row : masks_.complete()) {
+      if (writer_.try_add(row)) continue;
+      submit_pass(Role::generated);
+      begin_pass(Family::decode);
+      writer_.try_add(row);
+    }
+    results_[(submitted_ - 1) % kStepsInFlight].ticket = submit_pass(Role::generated);
+    masks_.clear();
+  }
+
   void begin_pass(Family family) {
     slot_ = (slot_ + 1) % kPassesInFlight;
     PassSlot& slot = slots_[slot_];
@@ -278,9 +310,11 @@ class VulkanProgram final : public Program {
   Stream::Ticket submit_pass(Role role) {
     writer_.finish();
     PassSlot& slot = slots_[slot_];
-    const Recording& body = smallest_holding(bodies(slot.family), writer_.count(kRows));
-    const Recording* head =
-        writer_.count(kOutputs) > 0 ? &smallest_holding(heads_, writer_.count(kOutputs)) : nullptr;
+    const int rows = writer_.count(kRows);
+    const int outputs = writer_.count(kOutputs);
+    const Recording& body =
+        rows > 0 ? smallest_holding(bodies(slot.family), rows) : smallest_holding(samplers_, outputs);
+    const Recording* head = rows > 0 && outputs > 0 ? &smallest_holding(heads_, outputs) : nullptr;
     if (profile_) {
       run_profiled(slot.fetch, body, head, role);
       return 0;
@@ -316,7 +350,7 @@ class VulkanProgram final : public Program {
       if (total == profile_->end()) total = profile_->insert(total, {.name = stages[i]->name, .role = role});
       total->calls += 1;
       total->seconds += stopwatch.seconds(i, i + 1);
-      total->bytes += stages[i]->weight_bytes + stages[i]->bytes_per_key * writer_.keys_read();
+      total->bytes += stages[i]->weight_bytes + stages[i]->bytes_per_key * writer_.keys_read(stages[i]->keys);
     }
   }
 
@@ -325,14 +359,17 @@ class VulkanProgram final : public Program {
   const Layout layout_;
   const int vocabulary_;
   Memory memory_;
-  KvPages pages_;
+  Memory host_tables_;
+  SequenceMemory sequences_;
   PassWriter writer_;
+  WaitingMasks masks_;
   std::array<Pace, 2> paces_;  // by family
   Stopwatch stopwatch_;
   std::optional<Pipelines> pipelines_;
   Stream stream_;
   std::array<std::vector<Recording>, 2> bodies_;  // by family, smallest first
   std::vector<Recording> heads_;
+  std::vector<Recording> samplers_;
   std::array<PassSlot, kPassesInFlight> slots_;
   int slot_ = 0;
   std::array<StepResults, kStepsInFlight> results_;
@@ -347,9 +384,11 @@ MemoryEstimate estimate_memory(const Device& device, const graph::Graph& graph, 
   const Layout layout = plan_layout(graph, capacity, device.abilities, device.settings.tuning);
   const int64_t host_bytes = kPassesInFlight * layout.scratch_bytes[kPassData];
   return {
-      .weight_bytes = Weights::bytes(graph),
+      .weight_bytes = Weights::bytes(graph, device.adapter.shares_host_memory()),
       .scratch_bytes = std::accumulate(layout.scratch_bytes.begin(), layout.scratch_bytes.end(), host_bytes),
-      .page_bytes = layout.page_bytes()};
+      .page_bytes = layout.page_bytes[graph::KvKind::full],
+      .window_page_bytes = layout.page_bytes[graph::KvKind::windowed],
+      .state_bytes = layout.state_bytes};
 }
 
 std::unique_ptr<Program> compile_program(Device& device, const graph::Graph& graph, const Capacity& capacity,

@@ -46,29 +46,30 @@ int64_t operand_row_bytes(Operand operand, int64_t columns) {
   return ceil_div(columns, kBlockColumns) * (operand == Operand::int8 ? 48 : 144);
 }
 
-DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const Abilities& abilities,
+DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                       const Tuning& tuning) {
-  const Matrix& matrix = *op.weight;
+  const Matrix& matrix = shape.matrix;
   // A short matrix needs many segments to fill the device; a tall one gains from long runs.
-  const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / tile_count(matrix), tuning.most_segments,
+  const int64_t token_tiles = tile_count(matrix) / shape.experts * std::max(shape.chosen, 1);
+  const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / token_tiles, tuning.most_segments,
                                          abilities.most_threads / kTileRows, block_count(matrix)});
   DecodeProduct product{.segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4),
-                        .tokens = std::min(rows, tuning.decode_tokens)};
+                        .tokens = shape.chosen > 0 ? 1 : std::min(rows, tuning.decode_tokens)};
   product.bundle = std::max(product.segments / tuning.most_bundles, 1);
 
   const int matrix_tokens = std::min(rows, 64);
-  if (rows >= tuning.matrix_rows && decode_operand(matrix, abilities) == Operand::int8 &&
+  if (shape.chosen == 0 && rows >= tuning.matrix_rows && decode_operand(matrix, abilities) == Operand::int8 &&
       suits_matrix_units(matrix_tokens, abilities)) {
     product.threads = kMatrixDecodeThreads;
     product.tokens = matrix_tokens;
-    product.pairing = op.gate ? Pairing::gated : Pairing::next_tile;
+    product.pairing = shape.gated ? Pairing::gated : Pairing::next_tile;
     product.on_matrix_units = true;
     return product;
   }
 
   // With many tokens the operand's loads are the limit, and two tiles share them.
-  const bool crowded = rows > product.tokens;
-  product.pairing = op.gate ? Pairing::gated : crowded ? Pairing::next_tile : Pairing::single;
+  const bool crowded = rows > std::min(rows, tuning.decode_tokens);
+  product.pairing = shape.gated ? Pairing::gated : crowded ? Pairing::next_tile : Pairing::single;
   const int tiles = product.pairing == Pairing::single ? 1 : 2;
   const auto fits = [&](int crews) {
     return product.tokens * (crews * tiles * kTileRows + product.segments) * 4 <= abilities.shared_bytes &&
@@ -86,14 +87,20 @@ DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const A
   return product;
 }
 
-PrefillProduct schedule_prefill_product(const graph::Linear& op, int rows, const Abilities& abilities,
+PrefillProduct schedule_prefill_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                         const Tuning& tuning) {
   PrefillProduct product{.tile_tokens = tuning.tile_tokens,
                          .tile_weights = tuning.tile_weights,
-                         .depth = block_count(*op.weight) % tuning.tile_depth == 0 ? tuning.tile_depth : 1};
+                         .depth = block_count(shape.matrix) % tuning.tile_depth == 0 ? tuning.tile_depth : 1};
   // A subgroup keeps at most four fragments' worth of tokens in registers.
   int subgroup_tokens = std::min(tuning.subgroup_tokens, 4 * abilities.fragment);
-  if (rows <= 2 * tuning.tile_tokens) {  // few rows: small tiles, so that there are enough of them
+  if (shape.chosen > 0) {
+    if (rows * shape.chosen <
+        shape.experts * tuning.full_tile_share) {  // an expert's last tile is half empty
+      product.tile_tokens = 64;
+      subgroup_tokens = 32;
+    }
+  } else if (rows <= 2 * tuning.tile_tokens) {  // few rows: small tiles, so that there are enough of them
     product.tile_tokens = 64;
     product.tile_weights = 64;
     subgroup_tokens = 16;
@@ -113,31 +120,50 @@ PrefillProduct schedule_prefill_product(const graph::Linear& op, int rows, const
   return product;
 }
 
+int64_t most_slots(int64_t pairs, int experts, const Abilities& abilities) {
+  return pairs + std::min<int64_t>(pairs, experts) * (abilities.fragment - 1);
+}
+
 DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
                                           const Tuning& tuning) {
+  const int threads = head_size > 256 ? 512 : 256;  // so that a part's keys lie in one page
   const int quads = head_size / 4;
-  const int parts = std::min<int>(std::bit_floor<unsigned>(kDecodeAttentionThreads / quads), kSplitKeys / 4);
-  const int head_bytes = (1 + parts) * quads * 16 + (kDecodeAttentionThreads + kSplitKeys) * 4 + 20;
+  const int parts = std::min<int>(std::bit_floor<unsigned>(threads / quads), kSplitKeys / 4);
+  const int head_bytes = (1 + parts) * quads * 16 + (threads + kSplitKeys) * 4 + 20;
   const int heads = largest_divisor(group, std::min(tuning.split_heads, abilities.shared_bytes / head_bytes));
-  return {.heads = heads, .parts = parts};
+  return {.threads = threads, .heads = heads, .parts = parts};
+}
+
+int prefill_attention_subgroups(const Abilities& abilities, const Tuning& tuning) {
+  return std::min(tuning.attention_subgroups, abilities.most_threads / abilities.subgroup);
 }
 
 PrefillAttention schedule_prefill_attention(int head_size, const Abilities& abilities, const Tuning& tuning) {
-  PrefillAttention attention{
-      .subgroups = std::min(tuning.attention_subgroups, abilities.most_threads / abilities.subgroup),
-      .keys = tuning.attention_keys};
-  const auto shared_bytes = [&] {
-    const int scratch = abilities.fragment * ((abilities.fragment / 4 + 1) * 16 + 4);
-    return 2 * attention.keys * (head_size * 2 + 16) + attention.subgroups * scratch + 64;
+  const int scratch = prefill_attention_subgroups(abilities, tuning) * abilities.fragment *
+                      ((abilities.fragment / 4 + 1) * 16 + 4);
+  const auto fits = [&](int keys, int slice) {
+    return 2 * keys * (slice * 2 + 16) + scratch + 64 <= abilities.shared_bytes;
   };
-  if (abilities.software && head_size > 32) attention.keys = kPageTokens;  // halves the time to compile
-  while (attention.keys > kPageTokens && shared_bytes() > abilities.shared_bytes) attention.keys /= 2;
-  if (shared_bytes() > abilities.shared_bytes) {
-    fail(ErrorKind::unsupported,
-         "heads of {} need {} bytes of shared memory and the device has {}; set SCORIA_VULKAN=tier=integer",
-         head_size, shared_bytes(), abilities.shared_bytes);
-  }
+  // lavapipe's time to compile grows with the slice and the keys.
+  const int widest = abilities.software ? 64 : tuning.attention_slice;
+  int blocks = largest_divisor(head_size / 32, widest / 32);
+  while (blocks > 1 && !fits(kPageTokens, blocks * 32)) blocks = largest_divisor(head_size / 32, blocks - 1);
+  PrefillAttention attention{
+      .keys = abilities.software && head_size > 32 ? kPageTokens : tuning.attention_keys,
+      .slice = blocks * 32};
+  while (attention.keys > kPageTokens && !fits(attention.keys, attention.slice)) attention.keys /= 2;
   return attention;
+}
+
+bool runs_in_chunks(const graph::DeltaHeads& heads, const Abilities& abilities, const Tuning& tuning) {
+  const int shared_bytes =
+      kPageTokens * (4 * heads.key_size + 32 + 4 * (3 * kPageTokens + 11));  // delta_prepare.comp's
+  return heads.key_size <= tuning.chunked_key_size && shared_bytes <= abilities.shared_bytes;
+}
+
+int64_t prepared_chunk_bytes(const graph::DeltaHeads& heads) {
+  return kPageTokens * (int64_t{4} * heads.key_heads * heads.key_size +
+                        int64_t{heads.value_heads} * (2 * heads.value_size + 4 * kPageTokens + 4));
 }
 
 }  // namespace scoria::vulkan

@@ -6,6 +6,8 @@
 
 namespace scoria::vulkan {
 
+inline constexpr int kMostGroups = 65535;  // workgroups along one axis
+
 // As in result.glsl.
 enum class Operand : uint8_t { none, int8, floats };
 
@@ -15,6 +17,15 @@ bool has_integer_codes(const WeightFormat& format);
 
 // As in decode_product.glsl.
 enum class Pairing : uint8_t { single, next_tile, gated };
+
+// What decides a product's schedule.
+struct ProductShape {
+  const Matrix& matrix;
+  bool gated;
+  // For a stack of experts: how many there are, and how many of them a token uses.
+  int experts = 1;
+  int chosen = 0;
+};
 
 struct DecodeProduct {
   int segments;  // this and the next decide the sum, so they do not depend on the rows
@@ -26,7 +37,7 @@ struct DecodeProduct {
   bool on_matrix_units;
 };
 
-DecodeProduct schedule_decode_product(const graph::Linear& op, int rows, const Abilities& abilities,
+DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                       const Tuning& tuning);
 
 struct PrefillProduct {
@@ -36,12 +47,14 @@ struct PrefillProduct {
   int depth;
 };
 
-PrefillProduct schedule_prefill_product(const graph::Linear& op, int rows, const Abilities& abilities,
+PrefillProduct schedule_prefill_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                         const Tuning& tuning);
 
-inline constexpr int kDecodeAttentionThreads = 256;
+// Slots that group_routes.comp may need for so many pairs of a row and an expert.
+int64_t most_slots(int64_t pairs, int experts, const Abilities& abilities);
 
 struct DecodeAttention {
+  int threads;
   int heads;
   int parts;  // of the threads, each with a head's worth: they share out the values, and later the splits
 };
@@ -50,11 +63,18 @@ struct DecodeAttention {
 DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
                                           const Tuning& tuning);
 
+// The same for every layer, since it sets the rows of a tile.
+int prefill_attention_subgroups(const Abilities& abilities, const Tuning& tuning);
+
 struct PrefillAttention {
-  int subgroups;  // the same for every layer, since it sets the rows of a tile
   int keys;
+  int slice;  // of a head
 };
 
 PrefillAttention schedule_prefill_attention(int head_size, const Abilities& abilities, const Tuning& tuning);
+
+// Whether prompts use the chunked form of the gated delta rule.
+bool runs_in_chunks(const graph::DeltaHeads& heads, const Abilities& abilities, const Tuning& tuning);
+int64_t prepared_chunk_bytes(const graph::DeltaHeads& heads);  // as in delta_chunk.glsl
 
 }  // namespace scoria::vulkan

@@ -23,7 +23,6 @@ constexpr Knob kKnobs[] = {
     {"most_bundles", &Tuning::most_bundles, 4, 32},
     {"split_heads", &Tuning::split_heads, 1, 8},
     {"split_groups", &Tuning::split_groups, 64, 4096},
-
     {"wanted_subgroups", &Tuning::wanted_subgroups, 1, 1 << 20},
     {"decode_tokens", &Tuning::decode_tokens, 1, 16},
     {"matrix_rows", &Tuning::matrix_rows, 32, 512},
@@ -32,9 +31,11 @@ constexpr Knob kKnobs[] = {
     {"tile_weights", &Tuning::tile_weights, 64, 256},
     {"subgroup_tokens", &Tuning::subgroup_tokens, 16, 64},
     {"tile_depth", &Tuning::tile_depth, 1, 2},
-
+    {"full_tile_share", &Tuning::full_tile_share, 1, 8192},
     {"attention_subgroups", &Tuning::attention_subgroups, 2, 16},
     {"attention_keys", &Tuning::attention_keys, 32, 128},
+    {"attention_slice", &Tuning::attention_slice, 32, 256},
+    {"chunked_key_size", &Tuning::chunked_key_size, 1, 256},
     {"prefill_rows", &Tuning::prefill_rows, 256, 8192},
 };
 

@@ -25,13 +25,16 @@ struct Tuning {
   int tile_tokens = 128;        // of a prefill product's workgroup
   int tile_weights = 128;
   int subgroup_tokens = 64;
-  int tile_depth = 1;  // blocks of 32 columns
+  int full_tile_share = 256;  // mean rows for each expert, from which experts get those tiles too
+  int tile_depth = 1;         // blocks of 32 columns
 
   int attention_subgroups = 8;
-  int attention_keys = 64;  // sum
-  int split_heads = 8;      // query heads that share one reading of the keys, in decode attention
-  int split_groups = 512;   // its workgroups for each row
+  int attention_keys = 64;    // sum
+  int attention_slice = 256;  // dimensions of a head that prefill takes at once
+  int split_heads = 8;        // query heads that share one reading of the keys, in decode attention
+  int split_groups = 512;     // its workgroups for each row
 
+  int chunked_key_size = 128;  // sum: delta layers with keys up to this size read prompts in chunks
   int prefill_rows = 4096;
 };
 

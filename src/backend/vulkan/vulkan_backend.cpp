@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/vulkan/bandwidth.h"
+#include "backend/vulkan/lowering/lowering.h"
 #include "backend/vulkan/program.h"
 #include "backend/vulkan/supported.h"
 #include "base/error.h"
@@ -30,7 +31,7 @@ DeviceDescription describe(const Instance& instance, const Adapter& adapter, con
 }
 
 graph::Graph prepared(const graph::Graph& graph) {
-  graph::Graph fused = graph::fuse(graph);
+  graph::Graph fused = with_siblings_together(graph::fuse(graph));
   require_supported(fused);
   return fused;
 }

@@ -5,19 +5,21 @@
 #include <cmath>
 #include <cstring>
 #include <numbers>
+#include <set>
 
 #include "backend/vulkan/packing.h"
+#include "backend/vulkan/schedules.h"
 #include "base/integers.h"
 
 namespace scoria::vulkan {
 namespace {
 
 constexpr int64_t kStagingBytes = int64_t{32} << 20;
-constexpr int64_t kMaxPieceTiles = 65534;  // workgroups along one axis
 
 struct SmallConstants {
   std::vector<std::byte> image;
   std::map<const void*, int64_t> offsets;
+  std::map<const Matrix*, int> expert_counts;  // of the stacks, whose tables are left blank
 
   void add(const void* key, std::span<const std::byte> bytes) {
     if (!offsets.try_emplace(key, image.size()).second) return;
@@ -42,23 +44,64 @@ struct SmallConstants {
     }
     add(rotation->frequencies.get(), std::as_bytes(std::span(fractions)));
   }
+
+  void operator()(const graph::Linear& op) {
+    add(op.bias);
+    add(op.input_norm);
+  }
+
+  void operator()(const graph::RmsNorm& op) { add(op.norm.weight); }
+
+  void operator()(const graph::Attention& op) {
+    for (const auto* norm : {&op.query_norm, &op.key_norm, &op.value_norm}) add(*norm);
+    add(op.rotation);
+    add(op.sinks);
+  }
+
+  void operator()(const graph::Convolution& op) {
+    const size_t width = op.weights->size() / op.taps;
+    const size_t stride = round_up(width, kBlockColumns);
+    std::vector<float> by_tap(op.taps * stride);
+    for (size_t i = 0; i < op.weights->size(); ++i)
+      by_tap[i % op.taps * stride + i / op.taps] = (*op.weights)[i];
+    add(op.weights.get(), std::as_bytes(std::span(by_tap)));
+  }
+
+  void operator()(const graph::GatedDelta& op) {
+    add(op.decay_rates);
+    add(op.decay_biases);
+  }
+
+  void operator()(const graph::Route& op) {
+    add(op.routing.choice_biases);
+    add(op.routing.expert_factors);
+  }
+
+  void operator()(const graph::Experts& op) {
+    add(op.input_norm);
+    for (const graph::ExpertStack* stack : {&op.gate, &op.up, &op.down}) {
+      add(stack->bias);
+      add(stack->weight.get(), std::vector<std::byte>(op.count * sizeof(Address)));
+      expert_counts[stack->weight.get()] = op.count;
+    }
+  }
+
+  void operator()(const auto& /*op*/) {}
 };
 
 SmallConstants small_constants_of(const graph::Graph& graph) {
   SmallConstants constants;
-  for (const graph::Operation& operation : graph.operations) {
-    if (const auto* linear = std::get_if<graph::Linear>(&operation)) {
-      constants.add(linear->bias);
-      constants.add(linear->input_norm);
-    } else if (const auto* norm = std::get_if<graph::RmsNorm>(&operation)) {
-      constants.add(norm->norm.weight);
-    } else if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
-      constants.add(attention->query_norm);
-      constants.add(attention->key_norm);
-      constants.add(attention->rotation);
-    }
-  }
+  for (const graph::Operation& operation : graph.operations) std::visit(constants, operation);
   return constants;
+}
+
+std::set<const Matrix*> host_tables_of(const graph::Graph& graph) {
+  std::set<const Matrix*> tables;
+  for (const graph::Operation& operation : graph.operations) {
+    const auto* embed = std::get_if<graph::Embed>(&operation);
+    if (embed != nullptr && embed->keep_on_host) tables.insert(embed->table.get());
+  }
+  return tables;
 }
 
 // Collects tiles until a staging buffer is full, packs them in parallel and submits their copies.
@@ -142,27 +185,48 @@ class Uploader {
 
 }  // namespace
 
-Weights::Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory)
+Weights::Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory, Memory& host_memory)
     : matrices_(matrices_of(graph)) {
   SmallConstants small = small_constants_of(graph);
   small_image_ = std::move(small.image);
   small_offsets_ = std::move(small.offsets);
+  const std::set<const Matrix*> host_tables = host_tables_of(graph);
 
   std::vector<int64_t> sizes = {std::ssize(small_image_)};
   for (const MatrixPtr& matrix : matrices_) {
-    const int64_t most =
-        std::clamp<int64_t>(abilities.max_allocation_bytes / tile_bytes(*matrix), 1, kMaxPieceTiles);
+    const auto stack = small.expert_counts.find(matrix.get());
+    const int64_t unit = stack == small.expert_counts.end() ? 1 : tile_count(*matrix) / stack->second;
+    const int64_t fitting =
+        std::min<int64_t>(abilities.max_allocation_bytes / tile_bytes(*matrix), kMostGroups - 1);
+    const int64_t most = std::max(fitting / unit * unit, unit);
     for (int64_t first = 0; first < tile_count(*matrix); first += most) {
       const int64_t tiles = std::min(most, tile_count(*matrix) - first);
-      pieces_[matrix.get()].push_back({static_cast<uint32_t>(first), static_cast<uint32_t>(tiles)});
-      sizes.push_back(tiles * tile_bytes(*matrix));
+      Piece& piece = pieces_[matrix.get()].emplace_back(first, tiles);
+      if (host_tables.contains(matrix.get())) {
+        piece.region = host_memory.allocate(Place::host, tiles * tile_bytes(*matrix));
+      } else {
+        sizes.push_back(tiles * tile_bytes(*matrix));
+      }
     }
   }
   const std::vector<Region> regions = memory.allocate_packed(sizes);
   auto region = regions.begin();
   small_region_ = *region++;
   for (const MatrixPtr& matrix : matrices_) {
+    if (host_tables.contains(matrix.get())) continue;
     for (Piece& piece : pieces_[matrix.get()]) piece.region = *region++;
+  }
+  for (const auto& [stack, experts] : small.expert_counts) fill_table(*stack, experts);
+}
+
+void Weights::fill_table(const Matrix& stack, int experts) {
+  std::byte* entry = small_image_.data() + small_offsets_.at(&stack);
+  for (const Piece& piece : pieces_.at(&stack)) {
+    for (int64_t tile = 0; tile < piece.tiles;
+         tile += tile_count(stack) / experts, entry += sizeof(Address)) {
+      const Address address = piece.region.address + tile * tile_bytes(stack);
+      std::memcpy(entry, &address, sizeof address);
+    }
   }
 }
 
@@ -189,9 +253,13 @@ Address Weights::address(const graph::Rotation& rotation) const {
   return address(rotation.frequencies);
 }
 
-int64_t Weights::bytes(const graph::Graph& graph) {
+int64_t Weights::bytes(const graph::Graph& graph, bool with_host_tables) {
+  const std::set<const Matrix*> left_out =
+      with_host_tables ? std::set<const Matrix*>() : host_tables_of(graph);
   int64_t total = std::ssize(small_constants_of(graph).image);
-  for (const MatrixPtr& matrix : matrices_of(graph)) total += tile_count(*matrix) * tile_bytes(*matrix);
+  for (const MatrixPtr& matrix : matrices_of(graph)) {
+    if (!left_out.contains(matrix.get())) total += tile_count(*matrix) * tile_bytes(*matrix);
+  }
   return total;
 }
 

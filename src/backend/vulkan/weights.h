@@ -11,6 +11,7 @@
 namespace scoria::vulkan {
 
 // Consecutive tiles of a matrix. A matrix beyond the limits of one allocation or one dispatch has several.
+// A piece of a stack of experts holds whole experts.
 struct Piece {
   uint32_t first_tile;
   uint32_t tiles;
@@ -19,8 +20,9 @@ struct Piece {
 
 class Weights {
  public:
-  // Allocates only, so that addresses are known before any weight is read.
-  Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory);
+  // Allocates only, so that addresses are known before any weight is read. Tables that are kept on the host
+  // come from `host_memory`.
+  Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory, Memory& host_memory);
 
   // Reads, repacks and uploads, with the threads filling one staging buffer while the other is copied.
   void upload(Device& device, ThreadPool& pool) const;
@@ -31,9 +33,18 @@ class Weights {
   // Turns a position for each pair, as 64-bit fractions.
   Address address(const graph::Rotation& rotation) const;
 
-  static int64_t bytes(const graph::Graph& graph);
+  // The taps, as [tap][padded width].
+  Address address(const graph::Convolution& convolution) const { return address(convolution.weights); }
+  // A table of each expert's address.
+  Address address(const graph::ExpertStack& stack) const {
+    return small_region_.address + small_offsets_.at(stack.weight.get());
+  }
+
+  static int64_t bytes(const graph::Graph& graph, bool with_host_tables);
 
  private:
+  void fill_table(const Matrix& stack, int experts);
+
   std::vector<MatrixPtr> matrices_;
   std::map<const Matrix*, std::vector<Piece>> pieces_;
   // The small constants, as one image that is copied to `small_region_`.

@@ -19,7 +19,7 @@ void main() {
   const uint head = item / HEAD_QUADS;
   const uint quad = item % HEAD_QUADS;
   if (head < KV_HEADS) {
-    append_quad(heads, row, record.position, record.page, head, quad);
+    if (heads.key != 0) append_quad(heads, row, record.position, record.pages[KV_KIND], head, quad);
   } else if (head < KV_HEADS + QUERY_HEADS && half_queries != 0) {
     const Address destination = row_address(half_queries, QUERY_HEADS * HEAD_SIZE * 2, row);
     Out8(destination + (item - KV_HEADS * HEAD_QUADS) * 8).value =

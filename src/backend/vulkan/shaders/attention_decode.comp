@@ -15,12 +15,13 @@ const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multipli
 const uint KEY_CHUNKS = HEAD_CHUNKS / KEY_PARTS;
 const uint PART_KEYS = SPLIT / VALUE_PARTS;
 const uint QUADS = HEADS * HEAD_QUADS;
+const bool LATE_VALUES = HEAD_SIZE > 256;  // registers cannot hold them beside the keys
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Split {
-  Address pages[4];  // those past the row's position repeat its last
+  Address pages[4];  // those outside the row's view repeat the nearest inside it
   uint row;
   uint position;
-  uint index;  // among the row's splits
+  uint index;  // its first position over SPLIT
 };
 
 layout(push_constant) uniform Arguments {
@@ -51,25 +52,26 @@ void score_keys(uint thread, uvec4 keys[KEY_CHUNKS]) {
   UNROLLED for (uint h = 0; h < HEADS; ++h) scores[(part * HEADS + h) * SPLIT + thread % SPLIT] = sums[h];
 }
 
-vec4 score_quad(uint head, uint quad, uint visible) {
+// `view` is the first of the split's keys that the row sees, and how many it sees from there.
+vec4 score_quad(uint head, uint quad, uvec2 view) {
   precise vec4 sum = vec4(0);
   UNROLLED for (uint part = 0; part < KEY_PARTS; ++part) {
     const uint at = (part * HEADS + head) * SPLIT + quad * 4;
     sum += vec4(scores[at], scores[at + 1], scores[at + 2], scores[at + 3]);
   }
-  return mix(vec4(LOWEST), sum, lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(visible)));
+  return mix(vec4(LOWEST), sum, lessThan(quad * 4 + uvec4(0, 1, 2, 3) - view.x, view.yyyy));
 }
 
-void weigh_keys(uint thread, uint visible) {
+void weigh_keys(uint thread, uvec2 view) {
   for (uint item = thread; item < HEADS * SPLIT / 4; item += THREADS) {
     const uint head = item / (SPLIT / 4);
     const uint quad = item % (SPLIT / 4);
     float largest = LOWEST;
     UNROLLED for (uint i = 0; i < SPLIT / 4; i += 8) {
-      largest = max(largest, largest_of(score_quad(head, i + quad % 8, visible)));
+      largest = max(largest, largest_of(score_quad(head, i + quad % 8, view)));
     }
     largest = octet_max(largest);
-    precise vec4 mine = exp2(score_quad(head, quad, visible) - largest);
+    precise vec4 mine = exp2(score_quad(head, quad, view) - largest);
     weights[item] = mine;
     const float total = octet_sum(add_products(mine, vec4(1), 0));
     if (quad % 8 == 0) weight_totals[item / 8] = total;
@@ -97,6 +99,12 @@ void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNK
   UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Cached16(first + i * PAGE_TOKENS * 16).value;
 }
 
+void load_values(uint thread, Address page, uint kv_head, uint part, out uvec2 values[PART_KEYS]) {
+  const Address first = keys_in(page, heads.layer_offset, kv_head) +
+                        (KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8);
+  UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = Cached8(first + i * HEAD_QUADS * 8).value;
+}
+
 void write_partial(uint id, uint item) {
   const uint head = item / HEAD_QUADS;
   const Address partial = partial_address(partials, id, gl_WorkGroupID.x * HEADS + head);
@@ -119,6 +127,9 @@ void attend(uint thread, uint id) {
   const Address value_page = split.pages[part * PART_KEYS / PAGE_TOKENS];
   const uint kv_head = gl_WorkGroupID.x * HEADS / (QUERY_HEADS / KV_HEADS);
   const uint visible = position + 1 - split.index * SPLIT;
+  const uint hidden = WINDOW > 0 && visible > WINDOW ? visible - WINDOW : 0;
+  if (hidden >= SPLIT) return;  // this split is for a layer with a longer window
+  const uvec2 view = uvec2(hidden, visible - hidden);
   uvec4 keys[KEY_CHUNKS];
   load_keys(thread, key_page, kv_head, keys);
   for (uint item = thread; item < QUADS; item += THREADS) {
@@ -136,15 +147,14 @@ void attend(uint thread, uint id) {
   barrier();
 
   uvec2 values[PART_KEYS];
-  const Address first_value = keys_in(value_page, heads.layer_offset, kv_head) +
-                              (KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8);
-  UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = Cached8(first_value + i * HEAD_QUADS * 8).value;
+  if (!LATE_VALUES) load_values(thread, value_page, kv_head, part, values);
   score_keys(thread, keys);
   barrier();
-  weigh_keys(thread, visible);
+  if (LATE_VALUES) load_values(thread, value_page, kv_head, part, values);
+  weigh_keys(thread, view);
   barrier();
-  if (visible < SPLIT) {  // a weight of zero would not silence a NaN in the unwritten part of the page
-    UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = part * PART_KEYS + i < visible ? values[i] : uvec2(0);
+  if (visible < SPLIT || hidden > 0) {  // a weight of zero would not silence a NaN in the unwritten part of a page
+    UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = part * PART_KEYS + i - view.x < view.y ? values[i] : uvec2(0);
   }
   if (thread < VALUE_PARTS * HEAD_QUADS) sum_values(part, thread % HEAD_QUADS, values);
   barrier();

@@ -13,6 +13,7 @@ layout(push_constant) uniform Arguments {
   Result result;
   Address rows;  // after 16 bytes that begin with their number
   Address partials;
+  Address sinks;  // or 0
 };
 
 const uint BATCH = 5;  // partials that a thread loads at once
@@ -40,8 +41,10 @@ void main() {
   const uint thread = thread_index();
   const uint quad = thread % HEAD_QUADS;
   Row record = row_record(rows, row);
-  const uint first = record.first_split;
-  const uint count = row < In4(rows - 16).value ? record.position / SPLIT + 1 : 0;
+  const uint skipped = oldest_key(record.position) / SPLIT;
+  const uint first = record.first_splits[KV_KIND] + skipped;
+  const uint count = row < In4(rows - 16).value ? record.position / SPLIT + 1 - skipped : 0;
+  const float sink = sinks != 0 ? load_float(sinks, head) : 0;
 
   Partial merged = Partial(vec4(0), LOWEST, 0);
   if (thread < PARTS * HEAD_QUADS) {
@@ -59,6 +62,8 @@ void main() {
   barrier();
   if (thread >= HEAD_QUADS || count == 0) return;
   UNROLLED for (uint part = 1; part < PARTS; ++part) merged = combine(merged, parts[part * HEAD_QUADS + quad]);
+  precise float sink_score = sink * LOG2_E;
+  if (sinks != 0) merged = combine(merged, Partial(vec4(0), sink_score, 1));
   precise vec4 value = merged.sums * (1 / merged.total);
   write_result(result, row, head * HEAD_QUADS + quad, value);
 }

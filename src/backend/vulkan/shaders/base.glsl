@@ -22,6 +22,7 @@ layout(constant_id = 1) const uint THREADS = 64;
 layout(constant_id = 2) const uint SUBGROUP = 32;
 
 const uint PAGE_TOKENS = 32;
+const float LOG2_E = 1.44269504;
 const float LOWEST = -1e30;  // stands in for minus infinity, which not every driver's arithmetic preserves
 
 layout(buffer_reference, buffer_reference_align = 16) restrict readonly buffer In16 { uvec4 value; };
@@ -35,6 +36,7 @@ layout(buffer_reference, buffer_reference_align = 4) restrict writeonly buffer O
 // A quad is four consecutive floats of a row.
 vec4 load_quad(Address row, uint quad) { return uintBitsToFloat(In16(row + quad * 16).value); }
 void store_quad(Address row, uint quad, vec4 value) { Out16(row + quad * 16).value = floatBitsToUint(value); }
+float load_float(Address row, uint column) { return uintBitsToFloat(In4(row + column * 4).value); }
 Address row_address(Address first, uint stride_bytes, uint row) { return first + Address(row) * stride_bytes; }
 
 // The quad with its columns from `width` on set to zero: padding may hold anything.
@@ -46,6 +48,12 @@ uvec2 pack_halves(vec4 value) { return uvec2(packHalf2x16(value.xy), packHalf2x1
 vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }
 
 bool is_finite(float value) { return (floatBitsToUint(value) & 0x7F800000u) != 0x7F800000u; }
+
+// Integers in the order of the floats.
+uint rank_of(float value) {
+  const uint bits = floatBitsToUint(value == 0 ? 0 : value);
+  return bits >> 31 != 0 ? ~bits : bits | 0x80000000u;
+}
 
 // Unlike gl_LocalInvocationIndex, this is certain to count along a subgroup's lanes.
 uint thread_index() { return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID; }
@@ -74,10 +82,3 @@ float inverse_rms(float sum_of_squares, uint count, float epsilon) {
   precise float mean = fma(sum_of_squares, 1.0 / float(count), epsilon);
   return inversesqrt(mean);
 }
-
-float silu(float x) {
-  precise float result = x / (1 + exp2(min(x * -1.44269504, 120)));
-  return result;
-}
-
-vec4 silu(vec4 x) { return vec4(silu(x.x), silu(x.y), silu(x.z), silu(x.w)); }

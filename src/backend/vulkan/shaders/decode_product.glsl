@@ -15,11 +15,15 @@ layout(constant_id = 15) const uint SEGMENTS = 2;
 layout(constant_id = 16) const uint BUNDLE = 1;
 layout(constant_id = 17) const bool LONE_ROW = false;  // then the weights need not wait for the row count
 
+// For a stack of experts, a row is a pair of a token and one of its CHOSEN experts, and TOKENS is 1.
+layout(constant_id = 21) const uint CHOSEN = 0;
+layout(constant_id = 22) const bool OPERAND_BY_PAIR = false;  // or by token
+
 layout(push_constant) uniform Arguments {
   Result result;
   Address row_count;
   Address operand;
-  Address weights;
+  Address weights;  // for experts, this and the next are tables of addresses
   Address gate_weights;
   Address bias;      // or 0
   Address residual;  // or 0
@@ -27,6 +31,9 @@ layout(push_constant) uniform Arguments {
   uint first_tile;  // of this piece of the matrix
   uint tiles;
   float epsilon;
+  Address gate_bias;  // or 0; this and the rest are for experts
+  Address routes;
+  uint routes_stride;
 };
 
 const uint RUN = (BLOCKS + SEGMENTS - 1) / SEGMENTS;

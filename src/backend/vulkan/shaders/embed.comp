@@ -13,6 +13,7 @@ layout(push_constant) uniform Arguments {
   Address table;
   uint first_tile;
   uint tiles;
+  float scale;
 };
 
 void main() {
@@ -29,5 +30,6 @@ void main() {
   UNROLLED for (uint i = 0; i < 8; ++i) {
     if (i == quad % 8) value = weight_quad(block, i);
   }
-  write_result(result, row, quad, value);
+  precise vec4 scaled = value * scale;
+  write_result(result, row, quad, scaled);
 }

@@ -7,7 +7,10 @@ layout(constant_id = 5) const uint QUERY_HEADS = 1;
 layout(constant_id = 6) const uint KV_HEADS = 1;
 layout(constant_id = 7) const uint ROTARY_PAIRS = 0;  // a multiple of 4
 layout(constant_id = 8) const float SCORE_SCALE = 1;  // includes log2(e)
+layout(constant_id = 9) const uint WINDOW = 0;
+layout(constant_id = 20) const bool NORMS_VALUES = false;
 
+const uint KV_KIND = WINDOW > 0 ? 1 : 0;  // indexes what a record has for both kinds of page
 const uint HEAD_QUADS = HEAD_SIZE / 4;
 const uint HEAD_CHUNKS = HEAD_SIZE / 8;
 const uint KEY_BYTES = PAGE_TOKENS * HEAD_SIZE * 2;  // of one head in one page
@@ -15,7 +18,7 @@ const uint KEY_BYTES = PAGE_TOKENS * HEAD_SIZE * 2;  // of one head in one page
 // What turns a layer's projections into queries, keys and values.
 struct Heads {
   Address query;
-  Address key;
+  Address key;  // or 0 if another layer appends
   Address value;
   Address query_norm;  // or 0
   Address key_norm;    // or 0
@@ -26,7 +29,11 @@ struct Heads {
   float query_epsilon;
   float key_epsilon;
   Address turns;  // each pair's turns a position, as a 64-bit fraction
+  Address value_norm;
+  float value_epsilon;
 };
+
+uint oldest_key(uint position) { return WINDOW > 0 && position >= WINDOW ? position + 1 - WINDOW : 0; }
 
 Address keys_in(Address page, uint layer_offset, uint kv_head) { return page + (layer_offset + kv_head * 2 * KEY_BYTES); }
 
@@ -38,7 +45,17 @@ float angle_at(uint position, uvec2 turns) {
   return angle;
 }
 
-// One quad of a head, normalized and rotated. An octet calls this together, for the same head.
+// An octet calls this and the next together, for the same head.
+float head_scale(Address head, float epsilon, uint quad) {
+  float squares = 0;
+  UNROLLED for (uint i = 0; i < HEAD_QUADS; i += 8) {
+    const vec4 part = load_quad(head, i + quad % 8);
+    squares = add_products(part, part, squares);
+  }
+  return inverse_rms(octet_sum(squares), HEAD_SIZE, epsilon);
+}
+
+// One quad of a head, normalized and rotated.
 vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint position, uint quad) {
   const uint span = ROTARY_PAIRS / 4;
   const bool rotates = quad < 2 * span;
@@ -47,12 +64,7 @@ vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint po
   precise vec4 mine = load_quad(head, quad);
   precise vec4 other = load_quad(head, partner);
   if (norm != 0) {
-    float squares = 0;
-    UNROLLED for (uint i = 0; i < HEAD_QUADS; i += 8) {
-      const vec4 part = load_quad(head, i + quad % 8);
-      squares = add_products(part, part, squares);
-    }
-    const float scale = inverse_rms(octet_sum(squares), HEAD_SIZE, epsilon);
+    const float scale = head_scale(head, epsilon, quad);
     mine = mine * scale * load_quad(norm, quad);
     other = other * scale * load_quad(norm, partner);
   }
@@ -78,7 +90,9 @@ layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Cached16
 // Writes one quad of the row's key and of its value to `page`.
 void append_quad(Heads heads, uint row, uint position, Address page, uint kv_head, uint quad) {
   const uint column = kv_head * HEAD_SIZE * 4;
-  const vec4 value = load_quad(row_address(heads.value, heads.value_stride, row) + column, quad);
+  const Address value_head = row_address(heads.value, heads.value_stride, row) + column;
+  precise vec4 value = load_quad(value_head, quad);
+  if (NORMS_VALUES) value = value * head_scale(value_head, heads.value_epsilon, quad) * load_quad(heads.value_norm, quad);
   const vec4 key = head_quad(row_address(heads.key, heads.key_stride, row) + column, heads.key_norm,
                              heads.key_epsilon, heads.turns, position, quad);
   const Address keys = keys_in(page, heads.layer_offset, kv_head);

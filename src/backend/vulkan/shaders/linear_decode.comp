@@ -4,6 +4,7 @@
 // takes a whole bundle.
 #extension GL_EXT_integer_dot_product : require
 #include "base.glsl"
+#include "activations.glsl"
 #include "result.glsl"
 #include "weights.glsl"
 #include "decode_product.glsl"
@@ -11,6 +12,7 @@
 const uint CREWS = THREADS / 32;
 const uint CREW_RUNS = SEGMENTS / CREWS;  // 1 or BUNDLE
 const bool RAGGED = RUN * SEGMENTS != BLOCKS;
+const uint TOKEN_ROWS = CHOSEN > 0 ? CHOSEN : 1;
 const uint TILES = PAIRING == SINGLE ? 1 : 2;
 
 shared float run_sums[CREWS * TOKENS * TILES * 32];
@@ -54,10 +56,10 @@ void add_float_block(Block blocks[2], Address records) {
   }
 }
 
-void add_run(uint tile, uint lane, uint segment, Address records) {
-  const Address first = row_address(weights, TILE_BYTES, tile);
-  const Address second = PAIRING == GATED ? row_address(gate_weights, TILE_BYTES, tile)
-                                          : row_address(weights, TILE_BYTES, min(tile + 1, tiles - 1));
+void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint segment, Address records) {
+  const Address first = row_address(matrix, TILE_BYTES, tile);
+  const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
+                                          : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
   UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) sums[i] = 0;
   [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
     const uint start = segment * RUN + done;
@@ -105,13 +107,21 @@ vec4 total(uint token, uint m, uint quad, float scale) {
 
 void main() {
   const uint first_row = gl_WorkGroupID.x * TOKENS;
-  const uint rows = LONE_ROW ? 1 : In4(row_count).value;
+  const uint rows = (LONE_ROW ? 1 : In4(row_count).value) * TOKEN_ROWS;
   if (first_row >= rows) return;
   const uint thread = thread_index();
   const uint lane = thread % 32;
   const uint crew = thread / 32;
   const uint tile = gl_WorkGroupID.y * OUTPUT_TILES;
-  const Address records = row_address(operand, OPERAND_STRIDE, first_row);
+  const Address records = row_address(operand, OPERAND_STRIDE, OPERAND_BY_PAIR ? first_row : first_row / TOKEN_ROWS);
+  uint expert = 0;
+  Address matrix = weights;
+  Address gate_matrix = gate_weights;
+  if (CHOSEN > 0) {
+    expert = uint(load_float(row_address(routes, routes_stride, first_row / TOKEN_ROWS), first_row % TOKEN_ROWS));
+    matrix = InAddress(weights + expert * 8).value;
+    if (PAIRING == GATED) gate_matrix = InAddress(gate_weights + expert * 8).value;
+  }
 
   // An octet finishes one tile for one token. What it needs then is requested now, ahead of the weights.
   const uint token = thread / 8 / OUTPUT_TILES;
@@ -119,17 +129,19 @@ void main() {
   const uint quad = (first_tile + tile + m) * 8 + thread % 8;
   const bool finishes = token < TOKENS && tile + m < tiles;
   vec4 bias_quad = vec4(0);
+  vec4 gate_bias_quad = vec4(0);
   vec4 residual_quad = vec4(0);
   vec4 norm_weight = vec4(1);
   if (finishes) {
-    if (bias != 0) bias_quad = load_quad(bias, quad);
+    if (bias != 0) bias_quad = load_quad(bias, expert * tiles * 8 + quad);
+    if (CHOSEN > 0 && gate_bias != 0) gate_bias_quad = load_quad(gate_bias, expert * tiles * 8 + quad);
     if (residual != 0) residual_quad = load_quad(row_address(residual, residual_stride, first_row + token), quad);
     norm_weight = next_norm_weight(result, quad);
   }
 
   [[dont_unroll]] for (uint run = 0; run < CREW_RUNS; ++run) {
     const uint segment = crew * CREW_RUNS + run;
-    add_run(tile, lane, segment, records);
+    add_run(matrix, gate_matrix, tile, lane, segment, records);
     if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares_of_run(segment, records + lane * OPERAND_STRIDE);
     UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) {
       const uint at = (crew * TOKENS * TILES + i) * 32 + lane;
@@ -147,7 +159,11 @@ void main() {
     scale = inverse_rms(squares, COLUMNS, epsilon);
   }
   precise vec4 value = total(token, m, thread % 8, scale) + bias_quad;
-  if (PAIRING == GATED) value *= silu(total(token, 1, thread % 8, scale));
+  if (PAIRING == GATED) {
+    precise vec4 gate = total(token, 1, thread % 8, scale);
+    if (CHOSEN > 0) gate += gate_bias_quad;
+    value = gated(gate, value);
+  }
   value += residual_quad;
   write_result(result, first_row + token, quad, value, norm_weight);
 }

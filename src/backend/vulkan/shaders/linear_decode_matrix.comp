@@ -5,6 +5,7 @@
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #extension GL_KHR_cooperative_matrix : require
 #include "base.glsl"
+#include "activations.glsl"
 #include "result.glsl"
 #include "weights.glsl"
 #include "decode_product.glsl"
@@ -120,7 +121,7 @@ void finish(uint item, uint rows) {
   if (row >= rows || tile >= tiles) return;
   const uint quad = (first_tile + tile) * 8 + item % 8;
   precise vec4 value = total(token, m, item % 8) + (bias != 0 ? load_quad(bias, quad) : vec4(0));
-  if (PAIRING == GATED) value *= silu(total(token, 1, item % 8));
+  if (PAIRING == GATED) value = gated(total(token, 1, item % 8), value);
   value += residual != 0 ? load_quad(row_address(residual, residual_stride, row), quad) : vec4(0);
   write_result(result, row, quad, value);
 }

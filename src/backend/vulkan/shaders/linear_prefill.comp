@@ -5,7 +5,10 @@
 //
 // Each sum runs over the columns in order in one accumulator, so the tile shape changes no bit.
 // Rows past the pass's end compute rubbish into the arena's padding.
+//
+// For a stack of experts, rows are the slots of group_routes.comp, and a workgroup takes one of its groups.
 #include "base.glsl"
+#include "activations.glsl"
 #include "fragments.glsl"
 #include "weights.glsl"
 
@@ -15,16 +18,21 @@ layout(constant_id = 13) const uint DEPTH = 1;           // blocks a step; divid
 layout(constant_id = 14) const bool GATED = false;  // a subgroup's second 32 rows are then the gate's
 layout(constant_id = 15) const bool HAS_BIAS = false;
 layout(constant_id = 16) const bool HAS_RESIDUAL = false;
+layout(constant_id = 17) const bool GROUPED = false;
+layout(constant_id = 18) const bool GATHERS = false;  // the operand has a row for each token, not for each slot
+layout(constant_id = 19) const bool HAS_GATE_BIAS = false;
 
 layout(push_constant) uniform Arguments {
-  Address row_count;
+  Address row_count;  // for experts: the number of groups, and after 16 bytes the groups
   Address operand;
   Address row_scales;
-  Address weights;
+  Address weights;  // for experts, this and the next are tables of addresses
   Address gate_weights;
   Address bias;
   Address residual;
   Address result;
+  Address gate_bias;
+  Address slot_rows;
   uint block_stride;  // of the operand
   uint residual_stride;
   uint result_stride;
@@ -51,27 +59,35 @@ uvec4 fetched_tokens[DEPTH * TOKEN_LOADS];
 Block fetched_weights[WEIGHT_LOADS];
 Sums sums[DOWN * ACROSS];
 
+// This workgroup's share.
+uint first_row;
+uint rows;  // at most
+uint first_output_tile;
+uint first_bias;
+Address matrix;
+Address gate_matrix;
+uint gathered_offsets[TOKEN_LOADS];
+
 // Neighbouring groups of four threads take rows that are four apart, whose chunks fall in different banks.
 uint token_row_of(uint item) { return (item / 4 & ~7u) | (item & 4) | (item / 8 & 3); }
 
 bool has_weight_item(uint item) { return WEIGHT_ITEMS % THREADS == 0 || item < WEIGHT_ITEMS; }
 
 void fetch(uint thread, uint block) {
-  const uint first_row = gl_WorkGroupID.x * TILE_TOKENS;
   UNROLLED for (uint d = 0; d < DEPTH; ++d) {
-    const Address mine =
-        row_address(operand, block_stride, block + d) + ((first_row + token_row_of(thread)) * 64 + thread % 4 * 16);
+    const Address block_rows = row_address(operand, block_stride, block + d);
+    const Address mine = block_rows + ((first_row + token_row_of(thread)) * 64 + thread % 4 * 16);
     UNROLLED for (uint i = 0; i < TOKEN_LOADS; ++i) {
-      fetched_tokens[d * TOKEN_LOADS + i] = In16(mine + i * THREADS * 16).value;
+      fetched_tokens[d * TOKEN_LOADS + i] = In16(GATHERS ? block_rows + gathered_offsets[i] : mine + i * THREADS * 16).value;
     }
   }
   UNROLLED for (uint i = 0; i < WEIGHT_LOADS; ++i) {
     const uint item = i * THREADS + thread;
     if (!has_weight_item(item)) continue;
     const uint part = item % TILE_WEIGHTS / 32;
-    const uint tile = min(gl_WorkGroupID.y * OUTPUT_TILES + (GATED ? part / 2 : part), tiles - 1);
-    const Address matrix = GATED && part % 2 == 1 ? gate_weights : weights;
-    fetched_weights[i] = load_block(row_address(matrix, TILE_BYTES, tile), item % 32, block + item / TILE_WEIGHTS);
+    const uint tile = min(first_output_tile + (GATED ? part / 2 : part), tiles - 1);
+    const Address source = GATED && part % 2 == 1 ? gate_matrix : matrix;
+    fetched_weights[i] = load_block(row_address(source, TILE_BYTES, tile), item % 32, block + item / TILE_WEIGHTS);
   }
 }
 
@@ -112,7 +128,7 @@ void stash(uint thread) {
 
 void multiply() {
   const uint tokens = gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS * PITCH;
-  const uint rows = gl_SubgroupID % SUBGROUPS_ACROSS * 64 * PITCH;
+  const uint columns = gl_SubgroupID % SUBGROUPS_ACROSS * 64 * PITCH;
   UNROLLED for (uint chunk = 0; chunk < DEPTH * 4; chunk += FRAGMENT_CHUNKS) {
     Left left[DOWN];
     UNROLLED for (uint m = 0; m < DOWN; ++m) {
@@ -120,7 +136,7 @@ void multiply() {
     }
     UNROLLED for (uint n = 0; n < ACROSS; ++n) {
       Right right;
-      coopMatLoad(right, weight_tile, rows + n * FRAGMENT * PITCH + chunk, PITCH, BY_COLUMN);
+      coopMatLoad(right, weight_tile, columns + n * FRAGMENT * PITCH + chunk, PITCH, BY_COLUMN);
       UNROLLED for (uint m = 0; m < DOWN; ++m) {
         sums[m * ACROSS + n] = coopMatMulAdd(left[m], right, sums[m * ACROSS + n]);
       }
@@ -132,9 +148,11 @@ void multiply() {
 void write_fragment(Sums values, Sums gates, uint row, uint column) {
   Sums scales;
   Sums biases = Sums(0);
+  Sums gate_biases = Sums(0);
   Sums residuals = Sums(0);
   coopMatLoad(scales, InFloats(row_scales).at, row, 0, BY_COLUMN);
-  if (HAS_BIAS) coopMatLoad(biases, InFloats(bias).at, column, 0, BY_ROW);
+  if (HAS_BIAS) coopMatLoad(biases, InFloats(bias).at, first_bias + column, 0, BY_ROW);
+  if (HAS_GATE_BIAS) coopMatLoad(gate_biases, InFloats(gate_bias).at, first_bias + column, 0, BY_ROW);
   if (HAS_RESIDUAL) {
     coopMatLoad(residuals, InFloats(row_address(residual, residual_stride, row)).at, column, residual_stride / 4, BY_ROW);
   }
@@ -143,7 +161,8 @@ void write_fragment(Sums values, Sums gates, uint row, uint column) {
     if (HAS_BIAS) value += biases[i];
     if (GATED) {
       precise float gate = gates[i] * scales[i];
-      value *= silu(gate);
+      if (HAS_GATE_BIAS) gate += gate_biases[i];
+      value = gated(gate, value);
     }
     if (HAS_RESIDUAL) value += residuals[i];
     values[i] = value;
@@ -154,29 +173,53 @@ void write_fragment(Sums values, Sums gates, uint row, uint column) {
 // The loop's bound is literal and its body has no `continue`. Otherwise NVIDIA's driver does not unroll it, and
 // keeps the sums in memory throughout, which is six times slower.
 void finish() {
-  const uint first_row = gl_WorkGroupID.x * TILE_TOKENS + gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS;
-  const uint first_column =
-      gl_WorkGroupID.y * OUTPUT_TILES * 32 + gl_SubgroupID % SUBGROUPS_ACROSS * OUTPUTS_ACROSS * FRAGMENT;
+  const uint own_row = gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS;
+  const uint first_column = first_output_tile * 32 + gl_SubgroupID % SUBGROUPS_ACROSS * OUTPUTS_ACROSS * FRAGMENT;
   UNROLLED for (uint i = 0; i < 4 * 8; ++i) {
     const uint m = i / 8;
     const uint n = i % 8;
-    if (m < DOWN && n < OUTPUTS_ACROSS && first_column + n * FRAGMENT < tiles * 32) {
-      write_fragment(sums[m * ACROSS + n], sums[m * ACROSS + n + ACROSS - OUTPUTS_ACROSS], first_row + m * FRAGMENT,
-                     first_tile * 32 + first_column + n * FRAGMENT);
+    if (m < DOWN && n < OUTPUTS_ACROSS && first_column + n * FRAGMENT < tiles * 32 &&
+        (!GROUPED || own_row + m * FRAGMENT < rows)) {
+      write_fragment(sums[m * ACROSS + n], sums[m * ACROSS + n + ACROSS - OUTPUTS_ACROSS],
+                     first_row + own_row + m * FRAGMENT, first_tile * 32 + first_column + n * FRAGMENT);
     }
   }
 }
 
+// Workgroups that run side by side share a group's rows, and the next ones its expert's weights.
+void take_group(uint thread) {
+  const uvec4 group = In16(row_count + (16 + gl_WorkGroupID.y * 16)).value;
+  first_row = group.y;
+  rows = group.z;
+  first_bias = group.x * tiles * 32;
+  matrix = InAddress(weights + group.x * 8).value;
+  if (GATED) gate_matrix = InAddress(gate_weights + group.x * 8).value;
+  if (!GATHERS) return;
+  UNROLLED for (uint i = 0; i < TOKEN_LOADS; ++i) {
+    const uint slot = first_row + min(i * THREADS / 4 + token_row_of(thread), rows - 1);
+    gathered_offsets[i] = In4(slot_rows + slot * 4).value * 64 + thread % 4 * 16;
+  }
+}
+
 void main() {
-  if (gl_WorkGroupID.x * TILE_TOKENS >= In4(row_count).value) return;
+  if ((GROUPED ? gl_WorkGroupID.y : gl_WorkGroupID.x * TILE_TOKENS) >= In4(row_count).value) return;
   const uint thread = thread_index();
+  first_output_tile = (GROUPED ? gl_WorkGroupID.x : gl_WorkGroupID.y) * OUTPUT_TILES;
+  first_row = gl_WorkGroupID.x * TILE_TOKENS;
+  rows = TILE_TOKENS;
+  first_bias = 0;
+  matrix = weights;
+  gate_matrix = gate_weights;
+  if (GROUPED) take_group(thread);
+  const bool has_rows = !GROUPED || gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS < rows;
+
   UNROLLED for (uint i = 0; i < DOWN * ACROSS; ++i) sums[i] = Sums(0);
   fetch(thread, 0);
   [[dont_unroll]] for (uint block = 0; block < BLOCKS; block += DEPTH) {
     stash(thread);
     barrier();
     fetch(thread, min(block + DEPTH, BLOCKS - DEPTH));
-    multiply();
+    if (has_rows) multiply();
     barrier();
   }
   finish();

@@ -1,17 +1,34 @@
 // The records that describe a pass, as in pass_data.h.
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Row {
-  Address page;  // the one that holds this row's position
-  int token;     // below zero: the token last sampled for slot -1 - token
+  Address pages[2];  // full and windowed: those that hold this row's position
+  int token;         // below zero: the token last sampled for slot -1 - token
   uint position;
-  uint first_split;  // of a decode row's, which are consecutive
+  uint first_splits[2];  // of a decode row's, which are consecutive; less the index of the first
+  uint run;
 };
 
-Row row_record(Address rows, uint row) { return Row(rows + row * 32); }
+Row row_record(Address rows, uint row) { return Row(rows + row * 48); }
+
+// The consecutive rows of one sequence, for recurrent layers.
+layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Run {
+  Address state_before;  // or 0 for zeros
+  Address state_after;   // may be the same
+  uint first_row;
+  uint rows;
+  uint first_chunk;
+};
+
+Run run_record(Address runs, uint run) { return Run(runs + run * 32); }
+
+// A state may be read and then written by one thread.
+layout(buffer_reference, buffer_reference_align = 16) buffer StateQuad { vec4 value; };
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Output {
   Address token;        // where the host reads the result
   Address kept_logits;  // or 0
+  Address held_logits;  // or 0; where edited logits wait for their mask
+  Address mask;         // or 0; if set, the logits come from there
   uvec2 noise_key;
   uint row;
   int uncounted_slot;  // whose last token the edits lack, or -1
@@ -27,4 +44,4 @@ layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly 
   uint edit_count;
 };
 
-Output output_record(Address outputs, uint index) { return Output(outputs + index * 80); }
+Output output_record(Address outputs, uint index) { return Output(outputs + index * 96); }

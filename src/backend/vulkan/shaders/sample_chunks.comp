@@ -1,5 +1,5 @@
 #version 460
-// Sampling, first kernel: edits one chunk of one row of logits in place, and summarizes it. One thread a quad.
+// Sampling, first kernel: edits and masks one chunk of one row of logits in place, and summarizes it. One thread a quad.
 #include "base.glsl"
 #include "pass.glsl"
 #include "sampling.glsl"
@@ -54,7 +54,7 @@ void main() {
   const uint first = gl_WorkGroupID.x * CHUNK + thread * 4;
   const bool exists = first < VOCABULARY;
   Quad stored = Quad(row_address(logits, logits_stride, index) + first * 4);
-  vec4 quad = exists ? stored.value : vec4(0);
+  vec4 quad = !exists ? vec4(0) : request.mask != 0 ? load_quad(request.held_logits, first / 4) : stored.value;
   if (thread == 0) not_finite = 0;
   if (exists && request.kept_logits != 0) store_quad(request.kept_logits, first / 4, quad);
   if (request.edit_count > 0 || request.uncounted_slot >= 0) {
@@ -62,12 +62,19 @@ void main() {
     if (exists) stored.value = quad;
   }
 
-  Candidate best = Candidate(NOTHING, ~0u);
   bool finite = true;
+  UNROLLED for (uint i = 0; i < 4; ++i) finite = finite && (first + i >= VOCABULARY || is_finite(quad[i]));
+  if (exists && request.mask != 0) {
+    const uint allowed = In4(request.mask + first / 32 * 4).value >> first % 32;
+    quad = mix(quad, vec4(NOTHING), equal(allowed & uvec4(1, 2, 4, 8), uvec4(0)));
+    stored.value = quad;
+  } else if (exists && request.held_logits != 0) {
+    store_quad(request.held_logits, first / 4, quad);
+  }
+
+  Candidate best = Candidate(NOTHING, ~0u);
   UNROLLED for (uint i = 0; i < 4; ++i) {
-    if (first + i >= VOCABULARY) continue;
-    finite = finite && is_finite(quad[i]);
-    best = better(best, Candidate(quad[i], first + i));
+    if (first + i < VOCABULARY) best = better(best, Candidate(quad[i], first + i));
   }
   best = best_of_all(best);
   if (!finite) atomicOr(not_finite, 1);

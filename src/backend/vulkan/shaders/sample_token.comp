@@ -23,12 +23,6 @@ Output request;
 uint thread;
 float largest;
 
-// Integers in the order of the floats.
-uint rank_of(float logit) {
-  const uint bits = floatBitsToUint(logit == 0 ? 0 : logit);
-  return bits >> 31 != 0 ? ~bits : bits | 0x80000000u;
-}
-
 // Lists the chunks that reach `lowest`, and returns the number of quads in them.
 uint list_chunks(uint lowest) {
   barrier();

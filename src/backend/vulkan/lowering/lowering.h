@@ -18,11 +18,17 @@ struct LoweringContext {
   const Tuning& tuning;
 };
 
+// Moves products that share an input next to each other, where they need no barrier between them.
+graph::Graph with_siblings_together(graph::Graph graph);
+
 // The operations before SelectOutputs, for up to `rows` rows of one family.
 std::vector<Stage> lower_body(const LoweringContext& context, Family family, int rows);
 
 // The rest and the sampler, for up to `outputs` rows. These always use the decode family.
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs);
+
+// The sampler alone, for rows that waited for their masks.
+std::vector<Stage> lower_sampler(const LoweringContext& context, int outputs);
 
 // Brings a pass's data from host memory to where the other stages read it.
 Stage lower_fetch(const LoweringContext& context, Address host_data);

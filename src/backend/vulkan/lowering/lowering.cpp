@@ -1,0 +1,78 @@
+#include "backend/vulkan/lowering/lowering.h"
+
+#include "backend/vulkan/lowering/operations.h"
+#include "base/integers.h"
+
+namespace scoria::vulkan {
+namespace {
+
+size_t body_length(const graph::Graph& graph) {
+  const auto selects = [](const graph::Operation& op) {
+    return std::holds_alternative<graph::SelectOutputs>(op);
+  };
+  return std::ranges::find_if(graph.operations, selects) - graph.operations.begin();
+}
+
+std::vector<Stage> lower_all(StageList list, std::span<const graph::Operation> operations) {
+  for (const graph::Operation& operation : operations)
+    std::visit([&](const auto& op) { lower(list, op); }, operation);
+  return std::move(list.stages);
+}
+
+}  // namespace
+
+graph::Graph with_siblings_together(graph::Graph graph) {
+  const auto lone_input = [](const graph::Operation& operation) {
+    const auto* linear = std::get_if<graph::Linear>(&operation);
+    return linear != nullptr && !linear->residual ? std::optional(linear->input) : std::nullopt;
+  };
+  for (auto first = graph.operations.begin(); first != graph.operations.end(); ++first) {
+    const std::optional<Value> input = lone_input(*first);
+    if (!input) continue;
+    const auto sibling = std::ranges::find(first + 1, graph.operations.end(), input, lone_input);
+    if (sibling != graph.operations.end()) std::rotate(first + 1, sibling, sibling + 1);
+  }
+  return graph;
+}
+
+std::vector<Stage> lower_body(const LoweringContext& context, Family family, int rows) {
+  return lower_all(StageList(context, family, rows, kRows),
+                   std::span(context.graph.operations).first(body_length(context.graph)));
+}
+
+std::vector<Stage> lower_head(const LoweringContext& context, int outputs) {
+  std::vector<Stage> stages =
+      lower_all(StageList(context, Family::decode, outputs, kOutputs),
+                std::span(context.graph.operations).subspan(body_length(context.graph)));
+  std::ranges::move(lower_sampler(context, outputs), std::back_inserter(stages));
+  return stages;
+}
+
+std::vector<Stage> lower_sampler(const LoweringContext& context, int outputs) {
+  StageList list(context, Family::decode, outputs, kOutputs);
+  const Value logits = context.graph.logits;
+  const int vocabulary = context.graph[logits].width;
+  const SampleArguments arguments{.output_count = list.row_count,
+                                  .outputs = list.records_of(kOutputs),
+                                  .edits = list.records_of(kEdits),
+                                  .last_sampled = list.scratch(kLastSampledTokens),
+                                  .logits = list.address(logits),
+                                  .summaries = list.scratch(kChunkSummaries),
+                                  .logits_stride = list.stride(logits)};
+  list.add("sample_chunks", {Kernel(Shader::sample_chunks, kSampleChunk / 4).set(kOwn, {vocabulary}),
+                             arguments, ceil_div(vocabulary, kSampleChunk), outputs});
+  const int threads = vocabulary > 32 * kSampleChunk ? std::min(context.abilities.most_threads, 1024) : 256;
+  list.add("sample_token",
+           {Kernel(Shader::sample_token, threads).set(kOwn, {vocabulary}), arguments, outputs, 1});
+  return std::move(list.stages);
+}
+
+Stage lower_fetch(const LoweringContext& context, Address host_data) {
+  constexpr int kGroupsPerSection = 4;
+  const FetchArguments arguments{.source = host_data, .destination = context.scratch[kPassData].address};
+  return {.name = "fetch_pass",
+          .dispatches = {
+              {Kernel(Shader::fetch_pass, kThreadsPerGroup), arguments, kGroupsPerSection, kSectionCount}}};
+}
+
+}  // namespace scoria::vulkan

@@ -1,0 +1,119 @@
+#include "backend/vulkan/lowering/operations.h"
+#include "backend/vulkan/packing.h"
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace scoria::vulkan {
+namespace {
+
+ProductShape shape_of(const graph::Linear& op) {
+  return {.matrix = *op.weight, .gated = op.gate.has_value()};
+}
+
+// Fills in the arguments that both families take, for each piece of the matrix.
+template <typename Arguments, typename Launch>
+std::vector<Dispatch> for_each_piece(const StageList& list, const graph::Linear& op, Arguments arguments,
+                                     const Launch& launch) {
+  const Weights& weights = list.context.weights;
+  arguments.row_count = list.row_count;
+  arguments.bias = list.address(op.bias);
+  arguments.residual = list.address(op.residual);
+  arguments.residual_stride = list.stride(op.residual);
+  std::vector<Dispatch> dispatches;
+  const std::vector<Piece>& pieces = weights.pieces(op.weight);
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    arguments.weights = pieces[i].region.address;
+    arguments.gate_weights = op.gate ? weights.pieces(op.gate->weight)[i].region.address : 0;
+    arguments.first_tile = pieces[i].first_tile;
+    arguments.tiles = pieces[i].tiles;
+    dispatches.push_back(launch(arguments));
+  }
+  return dispatches;
+}
+
+std::vector<Dispatch> gating_product(const StageList& list, const graph::Linear& op) {
+  Kernel kernel(Shader::linear_gating, kThreadsPerGroup);
+  set_matrix(kernel, *op.weight);
+  std::vector<Dispatch> dispatches;
+  for (const Piece& piece : list.context.weights.pieces(op.weight)) {
+    const LinearGatingArguments arguments{.row_count = list.row_count,
+                                          .source = list.address(op.input),
+                                          .norm_weight = list.norm_weight(op.input_norm),
+                                          .weights = piece.region.address,
+                                          .bias = list.address(op.bias),
+                                          .result = list.address(op.output),
+                                          .source_stride = list.stride(op.input),
+                                          .result_stride = list.stride(op.output),
+                                          .first_tile = piece.first_tile,
+                                          .epsilon = StageList::epsilon(op.input_norm)};
+    const int64_t rows =
+        std::min<int64_t>(op.weight->rows - piece.first_tile * kTileRows, piece.tiles * kTileRows);
+    dispatches.emplace_back(kernel, arguments, ceil_div(rows, 4), list.rows);
+  }
+  return dispatches;
+}
+
+std::vector<Dispatch> decode_product(StageList& list, const graph::Linear& op) {
+  LinearDecodeArguments shared{.operand = list.decode_operand_of(op.input, op.input_norm, *op.weight),
+                               .epsilon = StageList::epsilon(op.input_norm)};
+  const DecodeProduct schedule =
+      schedule_decode_product(shape_of(op), list.rows, list.context.abilities, list.context.tuning);
+  Kernel kernel = decode_kernel(list, shape_of(op), schedule, op.input_norm.has_value());
+  if (op.gate) kernel.set(kVariant, {number(op.gate->activation)});
+  shared.result = list.result_for(op.output, kernel);
+  return for_each_piece(list, op, shared, [&](const LinearDecodeArguments& arguments) {
+    return Dispatch(kernel, arguments, list.rows / schedule.tokens,
+                    ceil_div(arguments.tiles, schedule.pairing == Pairing::next_tile ? 2 : 1));
+  });
+}
+
+std::vector<Dispatch> prefill_product(StageList& list, const graph::Linear& op) {
+  list.prepare_prefill_operand(op.input, op.input_norm, *op.weight);
+  const PrefillProduct schedule =
+      schedule_prefill_product(shape_of(op), list.rows, list.context.abilities, list.context.tuning);
+  Kernel kernel = prefill_kernel(list, shape_of(op), schedule);
+  kernel.set(kPrefillParts, {op.bias != nullptr, op.residual.has_value()});
+  if (op.gate) kernel.set(kVariant, {number(op.gate->activation)});
+  const LinearPrefillArguments shared{.operand = list.scratch(kPrefillOperand),
+                                      .row_scales = list.scratch(kRowScales),
+                                      .result = list.address(op.output),
+                                      .block_stride = list.prefill_block_stride(),
+                                      .result_stride = list.stride(op.output)};
+  return for_each_piece(list, op, shared, [&](const LinearPrefillArguments& arguments) {
+    return Dispatch(kernel, arguments, list.rows / schedule.tile_tokens,
+                    ceil_div(arguments.tiles * (op.gate ? 2 : 1), schedule.tile_weights / kTileRows));
+  });
+}
+
+}  // namespace
+
+Kernel decode_kernel(const StageList& list, const ProductShape& shape, const DecodeProduct& schedule,
+                     bool normed) {
+  const Abilities& abilities = list.context.abilities;
+  Kernel kernel(schedule.on_matrix_units ? Shader::linear_decode_matrix : Shader::linear_decode,
+                schedule.threads);
+  return set_matrix(kernel, shape.matrix)
+      .set(kOwn, {number(decode_operand(shape.matrix, abilities)), schedule.tokens, schedule.batch,
+                  number(schedule.pairing), normed, schedule.segments, schedule.bundle, list.rows == 1,
+                  schedule.on_matrix_units ? abilities.fragment : 0,
+                  schedule.on_matrix_units ? abilities.byte_depth : 0});
+}
+
+Kernel prefill_kernel(const StageList& list, const ProductShape& shape, const PrefillProduct& schedule) {
+  Kernel kernel(Shader::linear_prefill, schedule.threads);
+  return set_matrix(kernel, shape.matrix)
+      .set(kOwn, {list.context.abilities.fragment, schedule.tile_tokens, schedule.tile_weights,
+                  schedule.depth, shape.gated});
+}
+
+void lower(StageList& list, const graph::Linear& op) {
+  const Matrix& matrix = *op.weight;
+  Stage stage{.name = formatted("{} {}x{}", op.gate ? "gated_linear" : "linear", matrix.rows, matrix.columns),
+              .dispatches = list.family == Family::prefill ? prefill_product(list, op)
+                            : list.is_gating(op)           ? gating_product(list, op)
+                                                           : decode_product(list, op),
+              .weight_bytes = matrix.stored_bytes() * (op.gate ? 2 : 1)};
+  list.add_product(std::move(stage), op.residual ? std::nullopt : std::optional(op.input));
+}
+
+}  // namespace scoria::vulkan

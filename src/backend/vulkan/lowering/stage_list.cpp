@@ -1,0 +1,162 @@
+#include "backend/vulkan/lowering/stage_list.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "backend/vulkan/packing.h"
+#include "base/integers.h"
+
+namespace scoria::vulkan {
+namespace {
+
+OperandKey key_of(Value value, const std::optional<graph::Norm>& norm, int64_t form) {
+  return {value, norm ? norm->weight.get() : nullptr, StageList::epsilon(norm), static_cast<int>(form)};
+}
+
+}  // namespace
+
+int quad_groups(int width) {
+  return ceil_div(round_up(width, kBlockColumns) / 4, kThreadsPerGroup);
+}
+
+Kernel& set_matrix(Kernel& kernel, const Matrix& matrix) {
+  const WeightFormat& format = matrix.format;
+  return kernel.set(kShape, {number(format.encoding), number(format.float_type), format.bits,
+                             format.encoding == Encoding::plain ? kBlockColumns : format.group_size,
+                             matrix.columns, tile_bytes(matrix)});
+}
+
+StageList::StageList(const LoweringContext& lowering, Family kernels, int most_rows, Section counted)
+    : context(lowering),
+      graph(lowering.graph),
+      family(kernels),
+      rows(most_rows),
+      row_count(count_of(counted)),
+      has_other_readers_(graph.values.size()),
+      wishes_(graph.values.size()) {
+  has_other_readers_[index(graph.owner(graph.logits))] = true;
+  for (const graph::Operation& operation : graph.operations) note_readers(operation);
+  if (family == Family::prefill) return;
+  for (const graph::Operation& operation : graph.operations) note_wish(operation);
+}
+
+void StageList::note_readers(const graph::Operation& operation) {
+  if (std::holds_alternative<graph::Route>(operation)) return;
+  std::vector<Value> inputs = inputs_of(operation);
+  if (const auto* delta = std::get_if<graph::GatedDelta>(&operation)) inputs = {delta->input};
+  if (const auto* gated = std::get_if<graph::GatedActivation>(&operation);
+      gated != nullptr && graph[gated->gate].width == 1) {
+    inputs = {gated->input};
+  }
+  for (const Value input : inputs) has_other_readers_[index(graph.owner(input))] = true;
+}
+
+void StageList::note_wish(const graph::Operation& operation) {
+  const auto note = [&](const auto& op, const Matrix& matrix) {
+    std::optional<Wish>& wish = wishes_[index(op.input)];
+    if (!wish) wish = {op.input_norm, decode_operand(matrix, context.abilities)};
+  };
+  if (const auto* linear = std::get_if<graph::Linear>(&operation); linear != nullptr && !is_gating(*linear)) {
+    note(*linear, *linear->weight);
+  } else if (const auto* experts = std::get_if<graph::Experts>(&operation)) {
+    note(*experts, *experts->up.weight);
+  }
+}
+
+Address StageList::address(std::optional<Value> value) const {
+  if (!value) return 0;
+  const graph::Placement& place = context.layout.arena[*value];
+  return scratch(kArena + place.block) + place.offset;
+}
+
+uint32_t StageList::stride(std::optional<Value> value) const {
+  return value ? context.layout.arena[*value].stride * sizeof(float) : 0;
+}
+
+Stage& StageList::add(std::string name, const Dispatch& dispatch) {
+  shared_input_.reset();
+  return stages.emplace_back(Stage{.name = std::move(name), .dispatches = {dispatch}});
+}
+
+// Neither result can lie on the other or on the input, since all three are still to be read.
+void StageList::add_product(Stage stage, std::optional<Value> input) {
+  if (!input || input != shared_input_ || overwrote_recent_slot_) {
+    stages.push_back(std::move(stage));
+  } else {
+    Stage& last = stages.back();
+    last.name += " + " + stage.name;
+    last.dispatches.insert(last.dispatches.end(), stage.dispatches.begin(), stage.dispatches.end());
+    last.weight_bytes += stage.weight_bytes;
+  }
+  shared_input_ = input;
+}
+
+Address StageList::address_of(const Slot& slot) const {
+  const Region& operands = context.scratch[kOperands];
+  return operands.address + (&slot - slots_.data()) * (operands.bytes / kOperandSlots);
+}
+
+// Has `kernel` write the operand into the slot that was used longest ago.
+void StageList::feed(Value value, const Wish& wish, Kernel& kernel, Result& result) {
+  Slot& slot = *std::ranges::min_element(slots_, {}, &Slot::last_use);
+  overwrote_recent_slot_ = slot.key && slot.last_use + 1 >= std::ssize(stages);
+  slot = {.key = key_of(value, wish.norm, number(wish.form)), .last_use = std::ssize(stages)};
+  kernel.set(kNextOperand, {number(wish.form)});
+  result.operand = address_of(slot);
+  result.norm_weight = norm_weight(wish.norm);
+}
+
+Result StageList::result_for(Value output, Kernel& kernel) {
+  Result result{
+      .rows = address(output), .stride = stride(output), .width = static_cast<uint32_t>(graph[output].width)};
+  if (const std::optional<Wish>& wish = wishes_[index(output)]) feed(output, *wish, kernel, result);
+  return result;
+}
+
+Address StageList::decode_operand_of(Value input, const std::optional<graph::Norm>& norm,
+                                     const Matrix& matrix) {
+  const Wish wish{norm, decode_operand(matrix, context.abilities)};
+  const auto find = [&] {
+    return std::ranges::find(slots_, std::optional(key_of(input, norm, number(wish.form))), &Slot::key);
+  };
+  if (find() == slots_.end()) {
+    Kernel copy(Shader::elementwise, kThreadsPerGroup);
+    ElementwiseArguments arguments{.result = {.width = static_cast<uint32_t>(graph[input].width)},
+                                   .row_count = row_count,
+                                   .left = address(input),
+                                   .left_stride = stride(input)};
+    feed(input, wish, copy.set(kOwn, {number(Elementwise::copy)}), arguments.result);
+    add("operand", {copy, arguments, quad_groups(graph[input].width), rows});
+  }
+  Slot& slot = *find();
+  slot.last_use = std::ssize(stages) + 1;  // so that the product's own result does not take it
+  return address_of(slot);
+}
+
+uint32_t StageList::prefill_block_stride() const {
+  return context.layout.limits.prefill_rows * kBlockColumns * 2;
+}
+
+void StageList::add_prefill_operand(const PrefillOperandArguments& arguments, const Matrix& matrix,
+                                    int most_rows) {
+  Kernel kernel(Shader::prefill_operand, matrix.columns > 2048 ? kThreadsPerGroup : 64);
+  add("operand",
+      {kernel.set(kOwn, {matrix.columns, has_integer_codes(matrix.format)}), arguments, most_rows, 1});
+}
+
+void StageList::prepare_prefill_operand(Value input, const std::optional<graph::Norm>& norm,
+                                        const Matrix& matrix) {
+  const OperandKey key = key_of(input, norm, static_cast<int64_t>(has_integer_codes(matrix.format)));
+  if (std::exchange(prefill_operand_, key) == key) return;
+  add_prefill_operand({.row_count = row_count,
+                       .source = address(input),
+                       .norm_weight = norm_weight(norm),
+                       .operand = scratch(kPrefillOperand),
+                       .row_scales = scratch(kRowScales),
+                       .source_stride = stride(input),
+                       .block_stride = prefill_block_stride(),
+                       .epsilon = epsilon(norm)},
+                      matrix, rows);
+}
+
+}  // namespace scoria::vulkan

@@ -1,0 +1,67 @@
+#include "backend/vulkan/sequence_memory.h"
+
+#include <algorithm>
+
+#include "base/integers.h"
+
+namespace scoria::vulkan {
+
+using graph::KvKind;
+
+// Small enough not to waste memory on a short chat, large enough for 4,096 allocations to hold 256 GiB.
+constexpr int64_t kSlabBytes = int64_t{64} << 20;
+
+SequenceMemory::Pool::Pool(int64_t bytes, int items, const Abilities& abilities)
+    : item_bytes(bytes),
+      count(items),
+      slab_items(std::max<int64_t>(
+          std::min(kSlabBytes, abilities.max_allocation_bytes) / std::max<int64_t>(bytes, 1), 1)),
+      slabs(ceil_div(count, slab_items)) {}
+
+SequenceMemory::SequenceMemory(const Layout& layout, const Capacity& capacity, const Abilities& abilities,
+                               bool poison)
+    : pages_{{Pool(layout.page_bytes[KvKind::full], capacity.pages, abilities),
+              Pool(layout.page_bytes[KvKind::windowed], capacity.window_pages, abilities)}},
+      states_(layout.state_bytes, capacity.states, abilities),
+      window_(layout.limits.window),
+      poison_(poison) {}
+
+void SequenceMemory::provide(Pool& pool, std::span<const int32_t> items, Memory& memory,
+                             Stream& stream) const {
+  if (pool.item_bytes == 0) return;
+  for (const int32_t item : items) {
+    if (item < 0) continue;
+    const int index = item / pool.slab_items;
+    Region& slab = pool.slabs[index];
+    if (slab.buffer != VK_NULL_HANDLE) continue;
+    slab = memory.allocate(Place::device,
+                           std::min(pool.slab_items, pool.count - index * pool.slab_items) * pool.item_bytes);
+    if (poison_) stream.run([&](const Recorder& recorder) { recorder.fill(slab, kPoison); });
+  }
+}
+
+void SequenceMemory::provide(const Segment& segment, Memory& memory, Stream& stream) {
+  const size_t pages = ceil_div(segment.start + segment.tokens.size(), kPageTokens);
+  provide(pages_[KvKind::full], segment.pages.first(pages), memory, stream);
+  if (window_ > 0) {
+    provide(pages_[KvKind::windowed],
+            segment.window_pages.first(pages).subspan(first_window_page(segment.start, window_)), memory,
+            stream);
+  }
+  provide(states_, std::array{segment.state_before, segment.state_after}, memory, stream);
+}
+
+void SequenceMemory::wipe(const Holdings& holdings, Memory& memory, Stream& stream) {
+  const std::array parts = {std::pair(&pages_[KvKind::full], holdings.pages),
+                            std::pair(&pages_[KvKind::windowed], holdings.window_pages),
+                            std::pair(&states_, holdings.states)};
+  for (const auto& [pool, items] : parts) provide(*pool, items, memory, stream);
+  stream.run([&](const Recorder& recorder) {
+    for (const auto& [pool, items] : parts) {
+      for (size_t i = 0; i < items.size() && pool->item_bytes > 0; ++i)
+        recorder.fill(pool->region(items[i]), 0);
+    }
+  });
+}
+
+}  // namespace scoria::vulkan

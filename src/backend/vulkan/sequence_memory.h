@@ -1,0 +1,56 @@
+// Pages and recurrent states, allocated in slabs as they are first used. Kernels find each by its address, so
+// slabs need not be neighbours and no driver limit bounds their sum.
+#pragma once
+
+#include <vector>
+
+#include "backend/vulkan/commands.h"
+#include "backend/vulkan/layout.h"
+
+namespace scoria::vulkan {
+
+inline constexpr uint32_t kPoison = 0xFFFFFFFF;  // NaN in f32 and in f16
+
+class SequenceMemory {
+ public:
+  SequenceMemory(const Layout& layout, const Capacity& capacity, const Abilities& abilities, bool poison);
+
+  // Makes sure that all that the segment reads or writes exists.
+  void provide(const Segment& segment, Memory& memory, Stream& stream);
+  void wipe(const Holdings& holdings, Memory& memory, Stream& stream);
+
+  // Of the segment's page number `index`.
+  Address page_address(const Segment& segment, graph::KvKind kind, int index) const {
+    return pages_[kind].region(pages_of(segment, kind)[index]).address;
+  }
+  Address state_address(int32_t state) const { return state == kNoState ? 0 : states_.region(state).address; }
+
+ private:
+  // Numbered items of one size.
+  struct Pool {
+    Pool() = default;
+    Pool(int64_t bytes, int items, const Abilities& abilities);
+
+    Region region(int32_t item) const {
+      return slabs[item / slab_items].part(item % slab_items * item_bytes, item_bytes);
+    }
+
+    int64_t item_bytes = 0;
+    int count = 0;
+    int slab_items = 1;
+    std::vector<Region> slabs;
+  };
+
+  static std::span<const int32_t> pages_of(const Segment& segment, graph::KvKind kind) {
+    return kind == graph::KvKind::full ? segment.pages : segment.window_pages;
+  }
+
+  void provide(Pool& pool, std::span<const int32_t> items, Memory& memory, Stream& stream) const;
+
+  ByKind<Pool> pages_;
+  Pool states_;
+  int window_;
+  bool poison_;
+};
+
+}  // namespace scoria::vulkan
