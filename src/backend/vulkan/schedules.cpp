@@ -144,13 +144,9 @@ PrefillAttention schedule_prefill_attention(int head_size, const Abilities& abil
   const auto fits = [&](int keys, int slice) {
     return 2 * keys * (slice * 2 + 16) + scratch + 64 <= abilities.shared_bytes;
   };
-  // lavapipe's time to compile grows with the slice and the keys.
-  const int widest = abilities.software ? 64 : tuning.attention_slice;
-  int blocks = largest_divisor(head_size / 32, widest / 32);
+  int blocks = largest_divisor(head_size / 32, tuning.attention_slice / 32);
   while (blocks > 1 && !fits(kPageTokens, blocks * 32)) blocks = largest_divisor(head_size / 32, blocks - 1);
-  PrefillAttention attention{
-      .keys = abilities.software && head_size > 32 ? kPageTokens : tuning.attention_keys,
-      .slice = blocks * 32};
+  PrefillAttention attention{.keys = tuning.attention_keys, .slice = blocks * 32};
   while (attention.keys > kPageTokens && !fits(attention.keys, attention.slice)) attention.keys /= 2;
   return attention;
 }

@@ -41,8 +41,7 @@ class ExpertStages {
         .pair_slots = list_.scratch(kPairSlots),
         .routes_stride = list_.stride(op_.routes),
         .group_slots = static_cast<uint32_t>(prefill_schedule(up_).tile_tokens)};
-    Kernel grouping(Shader::group_routes,
-                    context_.abilities.software ? 64 : std::min(context_.abilities.most_threads, 1024));
+    Kernel grouping(Shader::group_routes, std::min(context_.abilities.most_threads, 1024));
     list_.add("group_routes",
               {grouping.set(kOwn, {context_.abilities.fragment, op_.count, chosen_}), groups, 1, 1});
 

@@ -2,6 +2,7 @@
 // The decode family's attention, first kernel. A workgroup takes one split, 128 keys of one row, for HEADS query
 // heads that share a KV head, and leaves a partial result. Splits are anchored to positions, so the batch changes
 // no bit.
+#define BULKY
 #include "base.glsl"
 #include "heads.glsl"
 #include "splits.glsl"

@@ -1,6 +1,7 @@
 #version 460
 // The decode family's attention, second kernel. A workgroup merges the splits of one head of one row. Part p
 // takes splits p, p + PARTS and so on, and then the parts are combined in order.
+#define BULKY
 #include "base.glsl"
 #include "heads.glsl"
 #include "pass.glsl"

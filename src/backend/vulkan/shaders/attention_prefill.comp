@@ -9,6 +9,7 @@
 // A head too wide for registers or shared memory is cut into slices. Each workgroup then scores the keys slice by
 // slice, and sums one slice of the values.
 #extension GL_KHR_shader_subgroup_vote : require
+#define BULKY
 #include "base.glsl"
 #include "fragments.glsl"
 #include "heads.glsl"

@@ -10,11 +10,14 @@
 
 #define Address uint64_t
 
-// A GPU needs these loops unrolled to keep their arrays in registers. lavapipe would take minutes to compile that.
-#if SOFTWARE
-#define UNROLLED
-#else
+// A GPU needs these loops unrolled to keep their arrays in registers. lavapipe would take minutes to compile that. It
+// unrolls short loops by itself, which kernels with bulky bodies forbid by defining BULKY.
+#if !SOFTWARE
 #define UNROLLED [[unroll]]
+#elif defined(BULKY)
+#define UNROLLED [[dont_unroll]]
+#else
+#define UNROLLED
 #endif
 
 layout(local_size_x_id = 0) in;

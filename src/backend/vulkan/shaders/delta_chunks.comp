@@ -1,6 +1,7 @@
 #version 460
 // The chunked delta rule, second kernel. A workgroup carries 32 columns of one head's H through a run's chunks, a
 // fragment's worth in each subgroup. H stays in f32 accumulators, and is rounded to f16 only as an operand.
+#define BULKY
 #include "base.glsl"
 #include "activations.glsl"
 #include "delta.glsl"

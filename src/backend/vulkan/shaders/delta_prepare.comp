@@ -1,6 +1,7 @@
 #version 460
 // The chunked delta rule, first kernel: all that does not depend on the state, for one value head of one chunk.
 // An octet a row.
+#define BULKY
 #include "base.glsl"
 #include "activations.glsl"
 #include "delta.glsl"

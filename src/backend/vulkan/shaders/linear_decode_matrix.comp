@@ -4,6 +4,7 @@
 // linear_decode.comp, element by element.
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #extension GL_KHR_cooperative_matrix : require
+#define BULKY
 #include "base.glsl"
 #include "activations.glsl"
 #include "result.glsl"

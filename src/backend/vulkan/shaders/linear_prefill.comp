@@ -7,6 +7,7 @@
 // Rows past the pass's end compute rubbish into the arena's padding.
 //
 // For a stack of experts, rows are the slots of group_routes.comp, and a workgroup takes one of its groups.
+#define BULKY
 #include "base.glsl"
 #include "activations.glsl"
 #include "fragments.glsl"

@@ -1,5 +1,6 @@
 #version 460
 // Sampling, first kernel: edits and masks one chunk of one row of logits in place, and summarizes it. One thread a quad.
+#define BULKY
 #include "base.glsl"
 #include "pass.glsl"
 #include "sampling.glsl"

@@ -2,6 +2,7 @@
 // Sampling, second kernel: one workgroup picks a row's token from its chunks' summaries. The top-k and top-p
 // thresholds come from radix selection over integer histograms, whose sums no order of arrival can change.
 // Chunks whose largest logit is out of the running are never read.
+#define BULKY
 #include "base.glsl"
 #include "pass.glsl"
 #include "sampling.glsl"
