@@ -126,7 +126,7 @@ int64_t most_slots(int64_t pairs, int experts, const Abilities& abilities) {
 
 DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
                                           const Tuning& tuning) {
-  const int threads = head_size > 256 ? 512 : 256;  // so that a part's keys lie in one page
+  const int threads = head_size > 256 && abilities.most_threads >= 512 ? 512 : 256;
   const int quads = head_size / 4;
   const int parts = std::min<int>(std::bit_floor<unsigned>(threads / quads), kSplitKeys / 4);
   const int head_bytes = (1 + parts) * quads * 16 + (threads + kSplitKeys) * 4 + 20;

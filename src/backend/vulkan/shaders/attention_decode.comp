@@ -15,6 +15,7 @@ layout(constant_id = 12) const bool APPENDS = false;
 const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multiplied apart
 const uint KEY_CHUNKS = HEAD_CHUNKS / KEY_PARTS;
 const uint PART_KEYS = SPLIT / VALUE_PARTS;
+const uint PART_PAGES = (PART_KEYS + PAGE_TOKENS - 1) / PAGE_TOKENS;
 const uint QUADS = HEADS * HEAD_QUADS;
 const bool LATE_VALUES = HEAD_SIZE > 256;  // registers cannot hold them beside the keys
 
@@ -100,10 +101,12 @@ void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNK
   UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Cached16(first + i * PAGE_TOKENS * 16).value;
 }
 
-void load_values(uint thread, Address page, uint kv_head, uint part, out uvec2 values[PART_KEYS]) {
-  const Address first = keys_in(page, heads.layer_offset, kv_head) +
-                        (KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8);
-  UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = Cached8(first + i * HEAD_QUADS * 8).value;
+void load_values(uint thread, Address pages[PART_PAGES], uint kv_head, uint part, out uvec2 values[PART_KEYS]) {
+  const uint first = KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8;
+  UNROLLED for (uint i = 0; i < PART_KEYS; ++i) {
+    const Address mine = keys_in(pages[i / PAGE_TOKENS], heads.layer_offset, kv_head) + first;
+    values[i] = Cached8(mine + i % PAGE_TOKENS * HEAD_QUADS * 8).value;
+  }
 }
 
 void write_partial(uint id, uint item) {
@@ -125,7 +128,8 @@ void attend(uint thread, uint id) {
   const uint position = split.position;
   const uint part = min(thread / HEAD_QUADS, VALUE_PARTS - 1);
   const Address key_page = split.pages[thread % SPLIT / PAGE_TOKENS];
-  const Address value_page = split.pages[part * PART_KEYS / PAGE_TOKENS];
+  Address value_pages[PART_PAGES];
+  UNROLLED for (uint i = 0; i < PART_PAGES; ++i) value_pages[i] = split.pages[part * PART_KEYS / PAGE_TOKENS + i];
   const uint kv_head = gl_WorkGroupID.x * HEADS / (QUERY_HEADS / KV_HEADS);
   const uint visible = position + 1 - split.index * SPLIT;
   const uint hidden = WINDOW > 0 && visible > WINDOW ? visible - WINDOW : 0;
@@ -148,10 +152,10 @@ void attend(uint thread, uint id) {
   barrier();
 
   uvec2 values[PART_KEYS];
-  if (!LATE_VALUES) load_values(thread, value_page, kv_head, part, values);
+  if (!LATE_VALUES) load_values(thread, value_pages, kv_head, part, values);
   score_keys(thread, keys);
   barrier();
-  if (LATE_VALUES) load_values(thread, value_page, kv_head, part, values);
+  if (LATE_VALUES) load_values(thread, value_pages, kv_head, part, values);
   weigh_keys(thread, view);
   barrier();
   if (visible < SPLIT || hidden > 0) {  // a weight of zero would not silence a NaN in the unwritten part of a page
