@@ -46,13 +46,27 @@ std::string without_controls(std::string_view text) {
   return safe;
 }
 
+bool output_is_terminal() {
+  static const bool is_terminal = ::isatty(STDOUT_FILENO) != 0;
+  return is_terminal;
+}
+
+void write_output(std::string_view bytes) {
+  const int code = write_all(STDOUT_FILENO, bytes);
+  if (code == EPIPE) throw OutputClosed();
+  if (code != 0) fail(ErrorKind::io, "cannot write the output: {}", std::generic_category().message(code));
+}
+
 }  // namespace
 
 void print(std::string_view text) {
-  static const bool is_terminal = ::isatty(STDOUT_FILENO) != 0;
-  const int code = write_all(STDOUT_FILENO, is_terminal ? without_controls(text) : text);
-  if (code == EPIPE) throw OutputClosed();
-  if (code != 0) fail(ErrorKind::io, "cannot write the output: {}", std::generic_category().message(code));
+  write_output(output_is_terminal() ? without_controls(text) : text);
+}
+
+// Each piece resets the style, so that no way of ending the program leaves the terminal dim.
+void print_aside(std::string_view text) {
+  if (output_is_terminal()) return write_output("\x1b[2m" + without_controls(text) + "\x1b[22m");
+  write_all(STDERR_FILENO, without_controls(text));
 }
 
 void print_note(std::string_view text) {

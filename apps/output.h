@@ -16,6 +16,10 @@ struct OutputClosed : std::exception {};
 // UTF-8 characters. Throws OutputClosed, or an Error.
 void print(std::string_view text);
 
+// The same for text that is no part of the result: dimmed on a terminal, and otherwise sent to standard
+// error.
+void print_aside(std::string_view text);
+
 // Each of these writes one line to standard error.
 void print_note(std::string_view text);
 void print_error(std::string_view message);

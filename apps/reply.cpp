@@ -24,18 +24,39 @@ const char* name_of(FinishReason reason) {
   return reason == FinishReason::cancelled ? "cancelled" : "stop";
 }
 
+// Sets the reasoning apart from the answer.
+class ReplyPrinter {
+ public:
+  void show(const Event& event) {
+    if (!event.reasoning.empty()) {
+      print_aside(event.reasoning);
+      is_in_reasoning_ = true;
+    }
+    if (is_in_reasoning_ && (!event.text.empty() || event.is_last())) {
+      print_aside(event.text.empty() ? "\n" : "\n\n");
+      is_in_reasoning_ = false;
+    }
+    print(event.text);
+  }
+
+ private:
+  bool is_in_reasoning_ = false;
+};
+
 }  // namespace
 
 Reply stream_reply(Engine& engine, const Request& request, const ReplyOptions& options) {
   EventStream stream = engine.submit(request);
   Reply reply;
+  ReplyPrinter printer;
   while (true) {
     if (options.stop != nullptr && *options.stop) stream.cancel();
     const std::optional<Event> event = stream.next(kStopCheckInterval);
     if (!event) continue;
     if (event->kind == EventKind::token) reply.tokens.push_back(event->token);
+    reply.reasoning += event->reasoning;
     reply.text += event->text;
-    if (options.print_text) print(event->text);
+    if (options.print_text) printer.show(*event);
     if (!event->is_last()) continue;
     if (options.print_text && (!event->error || !reply.text.empty())) print("\n");
     if (event->error) throw Error(*event->error);
@@ -75,11 +96,13 @@ std::string describe(const Outcome& outcome) {
 JsonValue reply_json(const Engine& engine, const Reply& reply) {
   const Outcome& outcome = reply.outcome;
   return JsonValue::object({{"text", reply.text},
+                            {"reasoning", reply.reasoning},
                             {"tokens", reply.tokens},
                             {"finish_reason", name_of(outcome.reason)},
                             {"prompt_tokens", outcome.usage.prompt_tokens},
                             {"cached_tokens", outcome.usage.cached_tokens},
                             {"generation_tokens", outcome.usage.generated_tokens},
+                            {"reasoning_tokens", outcome.usage.reasoning_tokens},
                             {"prompt_tps", prompt_rate(outcome)},
                             {"generation_tps", generation_rate(outcome)},
                             {"device", engine.info().device.id}});

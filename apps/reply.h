@@ -11,7 +11,7 @@
 namespace scoria::cli {
 
 struct ReplyOptions {
-  bool print_text = true;                   // as it arrives, and then a newline
+  bool print_text = true;                   // as it arrives, after any reasoning, and then a newline
   const std::atomic<bool>* stop = nullptr;  // cancels the request once it is true
 };
 

@@ -50,6 +50,15 @@ void RequestFlags::define(Flags& flags, int default_max_tokens) {
   flags.text("--system-prompt", "TEXT", system_prompt, "A system message for the chat template");
   flags.text("--chat-template-config", "JSON", template_variables,
              R"(Variables for the chat template, such as '{"enable_thinking": false}')");
+  flags.add({.names = "--reasoning,!--no-reasoning",
+             .help = "Whether the model reasons before it answers (default: as its template has it)",
+             .read = [this](const std::string& given) {
+               reasoning.enabled = parse_boolean("--reasoning", given);
+             }});
+  flags.text("--reasoning-effort", "LEVEL", reasoning.effort,
+             "low, medium or high, for models that have levels");
+  flags.number("--reasoning-budget", reasoning.budget, 0, kLargestInt,
+               "Tokens of reasoning, after which the answer begins (default: no limit)");
   flags.number("--max-tokens,-m", max_tokens, -1, kLargestInt,
                formatted("Tokens in a reply (default {}; -1 is no limit)", default_max_tokens));
   flags.add({.names = "--stop",
@@ -65,7 +74,7 @@ void RequestFlags::define(Flags& flags, int default_max_tokens) {
 
 ChatPrompt RequestFlags::chat_prompt(std::vector<Message> messages) const {
   if (system_prompt) messages.insert(messages.begin(), {.role = "system", .content = *system_prompt});
-  return {.messages = std::move(messages), .template_variables = template_variables};
+  return {.messages = std::move(messages), .template_variables = template_variables, .reasoning = reasoning};
 }
 
 Request RequestFlags::request(Prompt prompt) const {

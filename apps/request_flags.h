@@ -17,6 +17,7 @@ struct RequestFlags {
   int max_tokens = 0;  // -1 is no limit
   std::optional<std::string> system_prompt;
   std::string template_variables;
+  ReasoningOptions reasoning;
   SamplingOptions sampling;
   std::vector<std::string> stop;
   bool verbose = true;

@@ -53,7 +53,7 @@ class Conversation {
     const Reply reply = stream_reply(engine_, options_.request.request(prompt_of(messages)),
                                      {.print_text = !options_.json, .stop = &interrupted});
     if (reply.outcome.reason != FinishReason::cancelled || !reply.text.empty()) {
-      messages.push_back({.role = "assistant", .content = reply.text});
+      messages.push_back({.role = "assistant", .content = reply.text, .reasoning = reply.reasoning});
       messages_ = std::move(messages);
     }
     if (options_.json) replies_.push_back(reply_json(engine_, reply));

@@ -22,9 +22,16 @@ struct Options {
 };
 
 void refuse_template_flags(const RequestFlags& request, const char* why) {
-  if (!request.system_prompt && request.template_variables.empty()) return;
-  fail(ErrorKind::invalid_argument, "{} needs the chat template, but {}",
-       request.system_prompt ? "--system-prompt" : "--chat-template-config", why);
+  const std::pair<const char*, bool> flags[] = {
+      {"--system-prompt", request.system_prompt.has_value()},
+      {"--chat-template-config", !request.template_variables.empty()},
+      {"--reasoning", request.reasoning.enabled == true},
+      {"--no-reasoning", request.reasoning.enabled == false},
+      {"--reasoning-effort", !request.reasoning.effort.empty()},
+      {"--reasoning-budget", request.reasoning.budget.has_value()}};
+  for (const auto& [flag, is_given] : flags) {
+    if (is_given) fail(ErrorKind::invalid_argument, "{} needs the chat template, but {}", flag, why);
+  }
 }
 
 Prompt make_prompt(const Options& options, const Engine& engine, const std::string& text) {
