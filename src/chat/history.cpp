@@ -134,6 +134,8 @@ Turns with_results_after_their_calls(Turns given, const TemplateTraits& traits) 
 
 void add_assistant_turn(Turn turn, const HistoryRules& rules, Turns& turns) {
   const TemplateTraits& traits = rules.traits;
+  const bool is_first = turns.empty() || (turns.size() == 1 && turns[0].role == "system");
+  if (is_first && traits.calls && !traits.calls_before_user) turns.push_back({.role = "user"});
   if (!turn.calls.empty() && !traits.calls) {
     MarkedText calls;
     rules.call_form.write(std::exchange(turn.calls, {}), calls);

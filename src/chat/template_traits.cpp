@@ -144,6 +144,8 @@ void probe_calls(Prober prober, CallSyntax syntax, TemplateTraits& traits) {
   traits.results = traits.calls ? shows_in_order(text, {"probe_result"}) : traits.results_without_calls;
   if (!traits.calls) return;
 
+  const std::optional<std::string> unasked = prober.text({calls({"probe_call"}), result(), question()});
+  traits.calls_before_user = !unasked || shows_in_order(unasked, {"probe_call_argument"});
   traits.several_calls = prober.shows({question(), calls({"probe_call", "probe_other"}), result()},
                                       {"probe_call_argument", "probe_other_argument"});
   prober.input.reasoning_key = traits.reasoning_key;

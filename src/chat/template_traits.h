@@ -30,6 +30,7 @@ struct TemplateTraits {
   bool text_before_calls = false;
   PreambleForm preamble;
   bool arguments_as_gemma_text = false;  // which keeps their order
+  bool calls_before_user = false;        // or it raises, which needs no fitting
   bool results = false;
   bool results_without_calls = false;
 

@@ -1,2 +1,3 @@
 add_subdirectory(tokenizer)
 add_subdirectory(jinja)
+add_subdirectory(dialects)

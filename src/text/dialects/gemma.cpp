@@ -94,6 +94,9 @@ std::optional<CallGroup> read(Cursor& cursor) {
   std::optional<Literal> arguments = GemmaReader(cursor).read_members(":", "}");
   if (!arguments || !(take_closer(cursor, kCloser) || cursor.sees(kOpeners[0]))) return std::nullopt;
   call.arguments = std::move(*arguments);
+  for (Literal& argument : call.arguments.items) {  // 10115 may be a postcode without its string tokens
+    if (argument.kind == Literal::Kind::number) argument.kind = Literal::Kind::untyped;
+  }
   return CallGroup{{std::move(call)}};
 }
 

@@ -103,7 +103,8 @@ class BlockParser final : public ReplyParser {
 
       case State::closed:  // until an answer begins, a call at the end of the reasoning may be the reply
         set_space_aside(rest);
-        if (rest.empty()) return false;
+        if (rest.empty() || may_become(form_.opener)) return false;
+        if (rest.starts_with(form_.opener)) return enter(State::opener);  // a second block
         reasoning_.finish(Ending::cut_off, sink);
         if (const size_t newline = space_.rfind('\n'); newline != std::string::npos) {
           answer_.push(std::string_view(space_).substr(newline + 1), sink);  // the first line's indentation
