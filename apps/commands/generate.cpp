@@ -7,19 +7,28 @@
 #include "apps/reply.h"
 #include "apps/request_flags.h"
 #include "base/error.h"
+#include "base/file.h"
 
 namespace scoria::cli {
 namespace {
 
 constexpr int kDefaultMaxTokens = 100;
+constexpr int64_t kMaxSchemaFileBytes = 1 << 20;
 
 struct Options {
   ModelFlags model;
   RequestFlags request;
   std::string prompt = "hello";
+  std::string json_schema;
   bool ignore_chat_template = false;
   bool json = false;
 };
+
+std::string read_schema(const std::string& given) {
+  std::string schema = given.starts_with('@') ? read_file(given.substr(1), kMaxSchemaFileBytes) : given;
+  if (schema.empty()) fail(ErrorKind::invalid_argument, "--json-schema is empty; expected a JSON object");
+  return schema;
+}
 
 void refuse_template_flags(const RequestFlags& request, const char* why) {
   const std::pair<const char*, bool> flags[] = {
@@ -44,7 +53,8 @@ void run(const Options& options) {
   if (options.ignore_chat_template) refuse_template_flags(options.request, "--ignore-chat-template is set");
   const std::string text = options.prompt == "-" ? read_all_input() : options.prompt;
   Engine engine(options.model.resolve());
-  const Request request = options.request.request(make_prompt(options, engine, text));
+  Request request = options.request.request(make_prompt(options, engine, text));
+  request.json_schema = options.json_schema;
   const Reply reply = stream_reply(engine, request, {.print_text = !options.json});
   if (options.json) reply_json(engine, reply).print();
   if (!options.request.verbose) return;
@@ -59,6 +69,11 @@ Action define_generate(Flags& flags) {
   options->model.define(flags);
   flags.text("--prompt,-p", "TEXT", options->prompt, "The prompt; - reads standard input (default: hello)");
   flags.toggle("--ignore-chat-template", options->ignore_chat_template, "Continue the prompt as it is");
+  flags.add(
+      {.names = "--json-schema",
+       .value = "JSON",
+       .help = "A JSON Schema that the reply must fit, or @FILE for one in a file",
+       .read = [&schema = options->json_schema](const std::string& given) { schema = read_schema(given); }});
   options->request.define(flags, kDefaultMaxTokens);
   flags.json(options->json);
   return [options] { run(*options); };

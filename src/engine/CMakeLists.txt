@@ -1,8 +1,8 @@
 scoria_library(engine
-  SOURCES core.cpp engine.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp placement.cpp
-          reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
+  SOURCES constraint.cpp core.cpp engine.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp
+          placement.cpp reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
           stop_strings.cpp text_codec.cpp validation.cpp
-  PUBLIC scoria_state
+  PUBLIC scoria_grammar scoria_state
   PRIVATE scoria_chat scoria_dialects scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 
 add_library(scoria::scoria ALIAS scoria_engine)

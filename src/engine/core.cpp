@@ -116,6 +116,8 @@ RequestHandle engine::Core::submit(const Request& request, std::vector<Token> to
   task.boundaries = find_boundaries(task.tokens, info.model.end_tokens, [&](Token token) {
     return codec.has_tokenizer() && codec.tokenizer().is_marker(token);
   });
+  task.constraint = constraints.make(request, task.tokens);
+  task.sampling.masks = task.constraint.get();
   ReplyWriter writer(request, task.tokens, codec, info.model.end_tokens, submitted);
   RequestHandle handle;
   handle.control_ = loop->submit(std::move(task), std::move(writer), std::move(on_event));

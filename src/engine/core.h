@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "backend/backend.h"
+#include "engine/constraint.h"
 #include "engine/step_loop.h"
 #include "engine/text_codec.h"
 #include "scoria/engine.h"
@@ -26,6 +27,7 @@ class Core {
   // Each outlives those below it.
   EngineInfo info;
   TextCodec codec;
+  Constraints constraints{codec, info.model};
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Program> program;
   std::optional<StepLoop> loop;

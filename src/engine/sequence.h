@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct SchedulerOptions {
   bool ignore_roles = false;
 };
 
+class Constraint;
+
 // What a request asks for, once it is validated.
 struct Task {
   std::vector<int32_t> tokens;  // the prompt, and in the scheduler the reply after it
@@ -35,6 +38,8 @@ struct Task {
   LogitEdits edits;
   std::string cache_scope;
   std::vector<int> boundaries;  // from find_boundaries(); may be empty
+  // Keeps `sampling.masks` alive until the last step that may ask it has retired.
+  std::shared_ptr<Constraint> constraint;
 };
 
 // Row r takes token r in, and its logits predict token r + 1.

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/constraint.h"
 
 namespace scoria::engine {
 namespace {
@@ -175,6 +176,7 @@ void StepLoop::retire_step() {
       outbox_.emplace_back(job->second.get(), writer.score(result));
     } else if (result.kind == RowResult::Kind::generated) {
       outbox_.emplace_back(job->second.get(), writer.write(result, record.finished));
+      if (job->second->constraint != nullptr) job->second->constraint->append(result.token);
       ++totals_.generated_tokens;
     }
     if (writer.has_stopped() || result.is_last) end_job(job, writer.finish(FinishReason::length));

@@ -64,6 +64,7 @@ class StepLoop {
     ReplyWriter writer;
     EventCallback on_event;
     std::shared_ptr<Control> control;
+    Constraint* constraint = task.constraint.get();  // the scheduler owns it for as long as it gives results
   };
   using Jobs = std::unordered_map<SequenceId, std::unique_ptr<Job>>;
 

@@ -1,3 +1,4 @@
 add_subdirectory(tokenizer)
 add_subdirectory(jinja)
 add_subdirectory(dialects)
+add_subdirectory(grammar)
