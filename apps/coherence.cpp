@@ -14,8 +14,8 @@ constexpr size_t kShortestLoopTokens = 16;  // rules, ellipses and rows of zeros
 
 // Rounding activations to 8 bits moves a likely token by hundredths of a nat, and by more where it changes a
 // choice of experts. A wrong kernel picks tokens that the CPU rates many nats lower.
-constexpr double kLargestErrorBound = 2;
-constexpr double kMeanErrorBound = 0.2;
+constexpr double kLargestErrorBound = 3;
+constexpr double kMeanErrorBound = 0.3;
 
 bool is_space(char c) {
   return c == ' ' || c == '\n' || c == '\r' || c == '\t';

@@ -164,7 +164,7 @@ class QuantizedMatrix final : public Matrix {
     const FloatType type = source_->format.float_type;
     const int64_t groups_per_row = columns / Size;
     const int64_t rows_per_read = std::max<int64_t>(kSourceBytesPerRead / (columns * size_of(type)), 1);
-    MatrixRows floats;
+    thread_local MatrixRows floats;  // a table that stays on the host is read in every step
     int64_t group = 0;
     for (int64_t row = 0; row < count; row += rows_per_read) {
       const int64_t window_rows = std::min(rows_per_read, count - row);

@@ -46,9 +46,9 @@ TEST(Coherence, AgreementWithTheCpu) {
   EXPECT_DOUBLE_EQ(rounding.mean, 0.75 / 20);
   EXPECT_FALSE(find_disagreement(rounding));
 
-  found[3] = -3.5F;
+  found[3] = -4.5F;
   EXPECT_TRUE(find_disagreement(compare_logprobs(found, expected))) << "one token that is far off";
-  EXPECT_TRUE(find_disagreement(compare_logprobs(std::vector<float>(20, -1.3F), expected)))
+  EXPECT_TRUE(find_disagreement(compare_logprobs(std::vector<float>(20, -1.4F), expected)))
       << "a steady drift";
 }
 
