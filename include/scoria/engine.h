@@ -24,6 +24,13 @@ struct QuantizeOptions {
   std::optional<int> group_size;  // likewise
 };
 
+// A drafter guesses the next tokens, and one step checks them all. The output never changes.
+struct SpeculationOptions {
+  bool prompt_lookup = false;         // guesses that the request's own text repeats
+  std::filesystem::path draft_model;  // or else a small checkpoint with the same tokenizer guesses
+  int max_draft_tokens = 7;           // at a time, 1 to 15; fewer are tried where more would not pay
+};
+
 struct EngineOptions {
   std::filesystem::path model;  // a checkpoint's folder; with random weights, a config file will do
   std::string device = "auto";  // or "cpu", "vulkan", "vulkan:N"; auto takes the fastest that fits
@@ -44,6 +51,8 @@ struct EngineOptions {
 
   // Called on the engine's thread after each step. It must be quick.
   std::function<void(const StepRecord&)> on_step;
+
+  SpeculationOptions speculation;
 };
 
 // The devices of this machine, fastest first.

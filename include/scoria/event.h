@@ -30,6 +30,9 @@ struct Usage {
   int cached_tokens = 0;     // prompt tokens that were not computed for this request
   int generated_tokens = 0;  // including an end token and the reasoning
   int reasoning_tokens = 0;  // including its markers
+
+  int draft_tokens = 0;  // guesses that were checked
+  int accepted_draft_tokens = 0;
 };
 
 // Seconds since the request was submitted; 0 for what never happened.

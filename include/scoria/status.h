@@ -81,6 +81,10 @@ struct Statistics {
   int states_in_use = 0;
   int snapshots = 0;
   int64_t snapshot_evictions = 0;  // since the start
+
+  // Since the start: guesses that were checked, and those that were right.
+  int64_t draft_tokens = 0;
+  int64_t accepted_draft_tokens = 0;
 };
 
 struct Health {

@@ -21,7 +21,7 @@ struct LogitEdit {
 // Says which tokens may be sampled. A mask depends on the token before it, so a back end asks as late as it
 // can, with the rest of the step under way: once for each segment that has outputs, on its caller's thread,
 // after the step's own submit() has returned and the step before it has been waited for, and by the end of
-// its own wait().
+// its own wait(). A segment with drafts is asked about the row before them, and then about each in order.
 class MaskSource {
  public:
   virtual ~MaskSource() = default;
@@ -46,7 +46,7 @@ struct Sampling {
   // Sorted by token. If a row's input is kLastSampled, the back end counts that token on top of these, as
   // seen and generated once more.
   std::span<const LogitEdit> edits;
-  MaskSource* masks = nullptr;  // for the segment's last row
+  MaskSource* masks = nullptr;  // for the segment's last `drafts` + 1 rows
 };
 
 // `edit.bias` is finite.

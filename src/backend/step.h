@@ -50,6 +50,10 @@ struct Segment {
   // then start on a page boundary, so that a back end may run them in chunks.
   int32_t state_before = kNoState;
   int32_t state_after = kNoState;
+
+  // How many of the last tokens are guesses, in a generated segment with more outputs than that.
+  // `state_after` is the state before them, and each counts toward the penalties of its own and later rows.
+  int drafts = 0;
 };
 
 // Segments have distinct slots, and none reads a page or a state that another writes.
@@ -65,6 +69,9 @@ struct Capacity {
   int pages = 1;
   int window_pages = 0;
   int states = 0;
+
+  int drafts = 0;      // in one segment
+  int draft_rows = 0;  // generated rows in one step, beyond one for each slot, that should still be quick
 };
 
 // Parts of a program's memory, by number.
