@@ -95,6 +95,23 @@ TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
       is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
 }
 
+// Passes end at chunk boundaries, runs go on from the state that the last pass left, and stacks come in
+// pieces.
+TEST_F(VulkanLimits, SplitsAndCutsAHybridModelWithoutChangingABit) {
+  const graph::Graph hybrid = small_hybrid(kAffine4);
+  const Script ragged = with_memory_for(
+      hybrid,
+      {.sequences = make_sequences({41, 150, 80}, kDecoderVocabulary),
+       .steps = side_by_side({prompt_then_generate(0, 39, 41, 64), prompt_then_generate(1, 147, 150, 160),
+                              prompt_then_generate(2, 70, 80, 96, 10)})});
+  const Transcript expected = play(*usual, hybrid, ragged);
+  Settings settings = test_settings();
+  settings.submission_seconds = 1e-9;
+  EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), hybrid, ragged), expected));
+  settings.max_allocation_bytes = 250'000;
+  EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), hybrid, ragged), expected));
+}
+
 // A device for which even the smallest pass is over time must not end up with a pass for each row.
 TEST_F(VulkanLimits, ASlowDeviceStillGetsWholeTiles) {
   Settings settings = test_settings();
