@@ -2,6 +2,12 @@ add_subdirectory(http)
 add_subdirectory(json)
 add_subdirectory(metrics)
 add_subdirectory(serving)
+add_subdirectory(adapter)
 add_subdirectory(openai)
+add_subdirectory(responses)
+add_subdirectory(anthropic)
 
-scoria_library(server SOURCES access.cpp monitoring.cpp server.cpp PUBLIC scoria_serving PRIVATE scoria_openai)
+scoria_library(server
+  SOURCES access.cpp monitoring.cpp server.cpp
+  PUBLIC scoria_serving
+  PRIVATE scoria_anthropic scoria_openai scoria_responses)

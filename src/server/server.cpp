@@ -5,9 +5,11 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "server/anthropic/routes.h"
 #include "server/monitoring.h"
 #include "server/openai/errors.h"
 #include "server/openai/routes.h"
+#include "server/responses/routes.h"
 
 namespace scoria::server {
 namespace {
@@ -29,6 +31,14 @@ void answer_preflight(http::Exchange& exchange, const Route& route) {
                                 {"Access-Control-Max-Age", "600"}}});
 }
 
+std::vector<Route> protocol_routes() {
+  std::vector<Route> all;
+  for (const auto routes : {openai::routes, responses::routes, anthropic::routes}) {
+    std::ranges::move(routes(), std::back_inserter(all));
+  }
+  return all;
+}
+
 }  // namespace
 
 Server::Server(const ServerOptions& options)
@@ -38,7 +48,7 @@ Server::Server(const ServerOptions& options)
       trace_(options.trace ? std::make_unique<Trace>(*options.trace) : nullptr),
       workers_(std::clamp(usable_cores() / 2, kFewestWorkers, kMostWorkers)),
       models_(options.pool, trace_.get()),
-      routes_(openai::routes()) {
+      routes_(protocol_routes()) {
   const auto health = [limit = options.stall_timeout](const Call& call) {
     call.exchange->respond(health_report(call.models.status(), limit));
   };
@@ -47,6 +57,11 @@ Server::Server(const ServerOptions& options)
   };
   routes_.push_back({"GET", "/health", openai::error_json, health, /*needs_key=*/false});
   routes_.push_back({"GET", "/metrics", openai::error_json, metrics});
+  // Clients try these before their first request, to see whether anything answers.
+  for (const std::string_view path : {"/", "/api/hello"}) {
+    const auto greet = [](const Call& call) { call.respond_json(R"({"name":"scoria"})"); };
+    routes_.push_back({"GET", path, openai::error_json, greet, /*needs_key=*/false});
+  }
   listener_->start(*this);
 }
 
@@ -70,8 +85,8 @@ void Server::wait_until_ready() const {
 
 const Route* Server::route_for(const http::Request& request) const {
   const auto route = std::ranges::find_if(routes_, [&](const Route& candidate) {
-    return candidate.path.ends_with('/') ? request.path.starts_with(candidate.path)
-                                         : request.path == candidate.path;
+    const std::string_view stem = candidate.path.substr(0, candidate.path.find('*'));
+    return stem == candidate.path ? request.path == stem : request.path.starts_with(stem);
   });
   return route == routes_.end() ? nullptr : &*route;
 }
@@ -87,10 +102,12 @@ void Server::screen(http::Exchange& exchange) {
     check_browser_headers(access_, is_loopback_, exchange);
     const Route* route = route_for(request);
     if (route == nullptr) {
-      throw Refusal({.status = 404,
-                     .message = formatted("there is no route {}; OpenAI's routes begin with /v1",
-                                          printable(request.path)),
-                     .code = "unknown_url"});
+      throw Refusal(
+          {.status = 404,
+           .message = formatted(
+               "there is no route {}; a base URL ends in /v1 for OpenAI's clients, and not for Anthropic's",
+               printable(request.path)),
+           .code = "unknown_url"});
     }
     if (request.method == "OPTIONS") {
       answer_preflight(exchange, *route);

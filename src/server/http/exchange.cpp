@@ -24,17 +24,17 @@ void Exchange::respond(Response response) {
   begin(std::move(response));
 }
 
-void Exchange::begin_stream(std::string keep_alive) {
+void Exchange::begin_stream() {
   const std::lock_guard lock(mutex_);
   if (has_begun_ || is_abandoned_) return;
-  keep_alive_ = std::move(keep_alive);
   output_.is_stream = true;
   // The second header keeps nginx from holding events back.
   begin({.content_type = "text/event-stream",
          .headers = {{"Cache-Control", "no-cache"}, {"X-Accel-Buffering", "no"}}});
 }
 
-void Exchange::append(std::string_view bytes) {
+void Exchange::write(std::string_view bytes) {
+  const std::lock_guard lock(mutex_);
   if (!output_.is_stream || output_.is_last || is_abandoned_ || bytes.empty()) return;
   if (output_.bytes.size() > max_unsent_bytes_) {
     has_overflowed_ = true;
@@ -45,14 +45,17 @@ void Exchange::append(std::string_view bytes) {
   wake();
 }
 
-void Exchange::write(std::string_view bytes) {
+void Exchange::on_silence(std::function<void()> action) {
   const std::lock_guard lock(mutex_);
-  append(bytes);
+  on_silence_ = std::move(action);
 }
 
-void Exchange::write_keep_alive() {
-  const std::lock_guard lock(mutex_);
-  append(keep_alive_);
+void Exchange::report_silence() {
+  std::unique_lock lock(mutex_);
+  if (!on_silence_ || !output_.is_stream || output_.is_last) return;
+  const std::function<void()> action = on_silence_;
+  lock.unlock();
+  action();
 }
 
 void Exchange::end_stream() {

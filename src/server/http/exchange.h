@@ -27,12 +27,13 @@ class Exchange {
 
   void respond(Response response);
 
-  // Starts a response of server-sent events. `keep_alive` is sent whenever the stream has been silent a
-  // while.
-  void begin_stream(std::string keep_alive);
+  // Starts a response of server-sent events.
+  void begin_stream();
   // A client that has fallen too far behind is dropped.
   void write(std::string_view bytes);
   void end_stream();
+  // `action` is called on the transport's thread whenever the stream has been silent a while.
+  void on_silence(std::function<void()> action);
 
   bool has_begun() const;
   // Whether the client went away, or was dropped, before the answer was complete.
@@ -49,21 +50,20 @@ class Exchange {
   };
   Output take_output();
   bool has_overflowed() const;
-  void write_keep_alive();
+  void report_silence();
   // After this `wake` is never called. Returns whether the answer was still incomplete.
   bool disconnect();
 
  private:
   void begin(Response head);
-  void append(std::string_view bytes);
   void wake();
 
   const size_t max_unsent_bytes_;
   mutable std::mutex mutex_;
   std::function<void()> wake_;
   std::function<void()> on_abandoned_;
+  std::function<void()> on_silence_;
   Headers headers_;
-  std::string keep_alive_;
   Output output_;
   bool has_begun_ = false;
   bool is_abandoned_ = false;

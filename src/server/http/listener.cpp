@@ -91,7 +91,7 @@ class Listener::Connection : public std::enable_shared_from_this<Connection> {
 
   void check_time(Clock::time_point now) {
     if (phase_ == Phase::answering && !is_writing_) {
-      if (now - last_written_ >= server_.limits.keep_alive_interval) exchange_->write_keep_alive();
+      if (now - last_written_ >= server_.limits.keep_alive_interval) exchange_->report_silence();
     } else if (now >= deadline_ && phase_ == Phase::reading && !is_writing_) {
       refuse(408, "the request came too slowly");
     } else if (now >= deadline_) {

@@ -11,6 +11,7 @@
 namespace scoria::server {
 namespace {
 
+constexpr size_t kMaxItems = 100'000;
 constexpr size_t kEscapeBytes = 6;  // \uXXXX
 constexpr unsigned kHighSurrogates = 0xD800;
 constexpr unsigned kLowSurrogates = 0xDC00;
@@ -99,6 +100,13 @@ Field Field::operator[](std::string_view key) const {
   return child(found == value_->end() ? nullptr : &*found, std::move(path));
 }
 
+Field Field::first_of(std::initializer_list<std::string_view> keys) const {
+  for (const std::string_view key : keys) {
+    if (Field member = (*this)[key]) return member;
+  }
+  return (*this)[*keys.begin()];
+}
+
 std::vector<std::pair<std::string, Field>> Field::members() const {
   std::vector<std::pair<std::string, Field>> members;
   if (!value_) return members;
@@ -116,6 +124,14 @@ size_t Field::size() const {
 
 Field Field::at(size_t index) const {
   return child(index < size() ? &(*value_)[index] : nullptr, formatted("{}[{}]", path_, index));
+}
+
+std::vector<Field> Field::items() const {
+  if (size() > kMaxItems) reject(formatted("at most {} items", kMaxItems));
+  std::vector<Field> items;
+  items.reserve(size());
+  for (size_t i = 0; i < size(); ++i) items.push_back(at(i));
+  return items;
 }
 
 std::vector<int32_t> Field::integers() const {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -42,9 +43,12 @@ class Field {
 
   // An absent field has no members or items. Any other of the wrong type throws FieldError.
   Field operator[](std::string_view key) const;
+  // The first of these members that is present, for a field that goes by several names.
+  Field first_of(std::initializer_list<std::string_view> keys) const;
   std::vector<std::pair<std::string, Field>> members() const;
   size_t size() const;
   Field at(size_t index) const;
+  std::vector<Field> items() const;  // also throws if there are over 100,000
   std::vector<int32_t> integers() const;
 
   // These give nothing for an absent field.

@@ -1,14 +1,18 @@
 #include "server/openai/choice.h"
 
 #include <algorithm>
+#include <limits>
 #include <unordered_set>
 #include <utility>
 
 #include "base/error.h"
+#include "server/adapter/fresh_id.h"
 #include "text/utf8.h"
 
 namespace scoria::server::openai {
 namespace {
+
+constexpr size_t kAll = std::numeric_limits<size_t>::max();
 
 // JSON has no infinity; this is what OpenAI sends for a token that cannot occur.
 float finite(float logprob) {
@@ -49,9 +53,9 @@ class ChatChoice final : public Choice {
       : Choice(index, vocabulary, settings), hides_end_(!settings.ignore_end_tokens) {}
 
   bool has_news() const override {
-    return !has_sent_role_ || !text_.empty() || scores_.bytes() > 0 || finish_reason_ != nullptr;
+    return !has_sent_role_ || pending_bytes() > 0 || !calls_.empty() || finish_reason_ != nullptr;
   }
-  size_t pending_bytes() const override { return text_.size() + scores_.bytes(); }
+  size_t pending_bytes() const override { return text_.size() + reasoning_.size() + scores_.bytes(); }
 
  private:
   void describe(JsonWriter& json, Token token, float logprob) const {
@@ -79,8 +83,25 @@ class ChatChoice final : public Choice {
     json.object(as_chunk ? "delta" : "message");
     const bool is_first = !std::exchange(has_sent_role_, true);
     if (is_first) json.member("role", "assistant");
-    if (is_first || !text_.empty()) json.member("content", text_);
+    if (!reasoning_.empty()) json.member("reasoning_content", reasoning_);
+    if (!text_.empty() || (is_first && calls_.empty())) {
+      json.member("content", text_);
+    } else if (is_first) {
+      json.member("content", nullptr);
+    }
+    if (!calls_.empty()) write_calls(json, as_chunk);
     if (!as_chunk) json.member("refusal", nullptr);
+    json.end();
+  }
+
+  void write_calls(JsonWriter& json, bool as_chunk) {
+    json.array("tool_calls");
+    for (const ToolCall& call : calls_) {
+      json.object();
+      if (as_chunk) json.member("index", sent_calls_++);
+      json.member("id", fresh_id("call_")).member("type", "function");
+      json.object("function").member("name", call.name).member("arguments", call.arguments).end().end();
+    }
     json.end();
   }
 
@@ -91,6 +112,7 @@ class ChatChoice final : public Choice {
 
   const bool hides_end_;
   bool has_sent_role_ = false;
+  int sent_calls_ = 0;
   Items scores_;
 };
 
@@ -167,7 +189,10 @@ Choice::Choice(int index, const Vocabulary& vocabulary, const Request& settings)
 
 void Choice::add(const Event& event) {
   text_ += event.text;
-  released_bytes_ += event.text.size();
+  reasoning_ += event.reasoning;
+  calls_.insert(calls_.end(), event.tool_calls.begin(), event.tool_calls.end());
+  has_called_ |= !event.tool_calls.empty();
+  released_bytes_ += event.reasoning.size() + event.text.size();
   if (event.kind == EventKind::prompt_token) {
     add_score(event);
   } else if (event.kind == EventKind::token) {
@@ -175,15 +200,28 @@ void Choice::add(const Event& event) {
     if (!wants_scores_) return;
     withheld_.emplace_back(generated_bytes_, event);
     if (!vocabulary_.is_end(event.token)) generated_bytes_ += vocabulary_.bytes_of(event.token).size();
-    release_scores(!has_stop_strings_);
+    release_scores(has_stop_strings_ ? released_bytes_ : kAll);
   } else if (event.kind == EventKind::finished) {
-    finish_reason_ = event.outcome.reason == FinishReason::length ? "length" : "stop";
-    release_scores(event.outcome.reason != FinishReason::stop_string);
+    const Outcome& outcome = event.outcome;
+    finish_reason_ = outcome.reason == FinishReason::length ? "length" : has_called_ ? "tool_calls" : "stop";
+    release_scores(outcome.reason == FinishReason::stop_string ? offset_of_match(outcome.stop_string) : kAll);
   }
 }
 
-void Choice::release_scores(bool all) {
-  for (; !withheld_.empty() && (all || withheld_.front().first < released_bytes_); withheld_.pop_front()) {
+// The match ends in the last token. If it is not among those withheld, it began in one that was released.
+size_t Choice::offset_of_match(std::string_view stop_string) const {
+  std::string bytes;
+  size_t last_token = 0;
+  for (const auto& [offset, event] : withheld_) {
+    last_token = bytes.size();
+    bytes += vocabulary_.bytes_of(event.token);
+  }
+  const size_t at = bytes.find(stop_string, last_token - std::min(last_token, stop_string.size() - 1));
+  return at == std::string::npos ? released_bytes_ : withheld_.front().first + at;
+}
+
+void Choice::release_scores(size_t offset) {
+  for (; !withheld_.empty() && withheld_.front().first < offset; withheld_.pop_front()) {
     add_score(withheld_.front().second);
   }
 }
@@ -199,6 +237,8 @@ void Choice::take(JsonWriter& json, bool as_chunk) {
   }
   json.member("finish_reason", finish_reason_).end();
   text_.clear();
+  reasoning_.clear();
+  calls_.clear();
   has_new_token_ = false;
 }
 

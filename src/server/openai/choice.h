@@ -4,6 +4,7 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "scoria/event.h"
 #include "server/json/writer.h"
@@ -37,12 +38,18 @@ class Choice {
   virtual void write_scores(JsonWriter& json) = 0;
 
   const Vocabulary vocabulary_;
+  // Not yet taken.
   std::string text_;
+  std::string reasoning_;
+  std::vector<ToolCall> calls_;
+
   bool has_new_token_ = false;
   const char* finish_reason_ = nullptr;
 
  private:
-  void release_scores(bool all);
+  // Of the tokens that start before this offset.
+  void release_scores(size_t offset);
+  size_t offset_of_match(std::string_view stop_string) const;
 
   const int index_;
   const bool wants_scores_;
@@ -50,7 +57,8 @@ class Choice {
   // A token's score waits with its text, or it would give away a stop string. Each has its offset in bytes.
   std::deque<std::pair<size_t, Event>> withheld_;
   size_t generated_bytes_ = 0;
-  size_t released_bytes_ = 0;
+  size_t released_bytes_ = 0;  // falls behind by the markers and calls, which are not text
+  bool has_called_ = false;
 };
 
 std::unique_ptr<Choice> make_chat_choice(int index, const Vocabulary& vocabulary, const Request& settings);

@@ -1,10 +1,10 @@
 #include "server/openai/completions.h"
 
 #include <ctime>
-#include <random>
 #include <utility>
 
 #include "base/error.h"
+#include "server/adapter/fresh_id.h"
 #include "server/openai/choice.h"
 #include "server/openai/errors.h"
 #include "server/openai/requests.h"
@@ -23,15 +23,14 @@ struct Endpoint {
   CompletionRequest (*read)(const Field& body);
 };
 
-constexpr Endpoint kChat{"chatcmpl", "chat.completion", "chat.completion.chunk", read_chat_request};
-constexpr Endpoint kText{"cmpl", "text_completion", "text_completion", read_text_request};
+constexpr Endpoint kChat{"chatcmpl-", "chat.completion", "chat.completion.chunk", read_chat_request};
+constexpr Endpoint kText{"cmpl-", "text_completion", "text_completion", read_text_request};
 
 // The members that every chunk repeats.
 std::string heading_of(const Endpoint& endpoint, bool stream, std::string_view model) {
-  thread_local std::random_device random;
   std::string text;
   JsonWriter json(text);
-  json.member("id", formatted("{}-{:08x}{:08x}{:08x}", endpoint.id_prefix, random(), random(), random()));
+  json.member("id", fresh_id(endpoint.id_prefix));
   json.member("object", stream ? endpoint.chunk_object : endpoint.object);
   json.member("created", std::time(nullptr)).member("model", model);
   return text;
@@ -50,7 +49,7 @@ class CompletionResponder final : public Responder {
 
   void on_start() override {
     if (!stream_) return;
-    call_.exchange->begin_stream(": keep-alive\n\n");
+    call_.exchange->begin_stream();
     for (const std::unique_ptr<Choice>& choice : choices_) send_news(*choice);
   }
 
@@ -66,6 +65,8 @@ class CompletionResponder final : public Responder {
     }
     if (event.is_last()) count(sequence, event.outcome.usage);
   }
+
+  void on_silence() override { call_.exchange->write(": keep-alive\n\n"); }
 
   void on_finish() override {
     if (!stream_) {
@@ -96,6 +97,7 @@ class CompletionResponder final : public Responder {
   // A prompt counts once, however many choices it has.
   void count(int sequence, const Usage& usage) {
     generated_tokens_ += usage.generated_tokens;
+    reasoning_tokens_ += usage.reasoning_tokens;
     if (sequence % samples_ != 0) return;
     prompt_tokens_ += usage.prompt_tokens;
     cached_tokens_ += usage.cached_tokens;
@@ -113,7 +115,8 @@ class CompletionResponder final : public Responder {
     json.end().object("usage").member("prompt_tokens", prompt_tokens_);
     json.member("completion_tokens", generated_tokens_)
         .member("total_tokens", prompt_tokens_ + generated_tokens_);
-    json.object("prompt_tokens_details").member("cached_tokens", cached_tokens_).end_all();
+    json.object("prompt_tokens_details").member("cached_tokens", cached_tokens_).end();
+    json.object("completion_tokens_details").member("reasoning_tokens", reasoning_tokens_).end_all();
   }
 
   void send_news(Choice& choice) {
@@ -142,6 +145,7 @@ class CompletionResponder final : public Responder {
   int64_t prompt_tokens_ = 0;
   int64_t cached_tokens_ = 0;
   int64_t generated_tokens_ = 0;
+  int64_t reasoning_tokens_ = 0;
 };
 
 PromptText text_of(const TokenizedRequest& prompt, const Engine& engine, bool is_needed) {

@@ -19,16 +19,20 @@ const char* or_null(const std::string& text) {
 
 }  // namespace
 
+std::string error_message(const Failure& failure) {
+  if (!failure.overflow) return failure.message;
+  return formatted(
+      "This model's maximum context length is {} tokens. However, your prompt has {} tokens. Shorten it.",
+      failure.overflow->context(), failure.overflow->prompt_tokens());
+}
+
 std::string error_json(const Failure& failure) {
-  std::string message = failure.message;
-  if (const auto& overflow = failure.overflow) {  // clients know to shorten their history by this wording
-    message = formatted(
-        "This model's maximum context length is {} tokens. However, your prompt has {} tokens. Shorten it.",
-        overflow->context(), overflow->prompt_tokens());
-  }
   std::string text;
   JsonWriter json(text);
-  json.object().object("error").member("message", message).member("type", type_of(failure.status));
+  json.object()
+      .object("error")
+      .member("message", error_message(failure))
+      .member("type", type_of(failure.status));
   json.member("param", or_null(failure.field)).member("code", or_null(failure.code)).end_all();
   return text;
 }

@@ -13,18 +13,26 @@ namespace {
 
 constexpr std::string_view kModelPrefix = "/v1/models/";
 
-// Clients disagree about what the window is called.
+std::string utc_text(std::time_t time) {
+  std::tm parts{};
+  char text[32];
+  return {text, std::strftime(text, sizeof text, "%FT%TZ", gmtime_r(&time, &parts))};
+}
+
+// With the members that either maker's clients expect. They disagree about what the window is called.
 void write_model(JsonWriter& json, std::string_view name, const ServedModel& model, std::time_t created) {
   const EngineInfo& info = model.plan.info;
   json.object().member("id", name).member("object", "model").member("created", created);
   json.member("owned_by", "scoria").member("max_model_len", info.memory.context);
-  json.member("context_length", info.memory.context).member("vocab_size", info.model.vocabulary).end();
+  json.member("context_length", info.memory.context).member("vocab_size", info.model.vocabulary);
+  json.member("type", "model").member("display_name", name).member("created_at", utc_text(created));
+  json.member("lifecycle", "active").member("max_input_tokens", info.memory.context).end();
 }
 
 void list_models(const Call& call, std::time_t created) {
   std::string text;
   JsonWriter json(text);
-  json.object().member("object", "list").array("data");
+  json.object().member("object", "list").member("has_more", false).array("data");
   for (const ModelStatus& status : call.models.status()) {
     for (const std::string& name : status.model->plan.names) write_model(json, name, *status.model, created);
   }
@@ -42,9 +50,8 @@ void describe_model(const Call& call, std::time_t created) {
 
 void tokenize(const Call& call) {
   const Field body = call.take_json_body();
-  Prompt prompt = body["messages"]
-                      ? Prompt(read_chat_prompt(body))
-                      : TextPrompt{body[body["content"] ? "content" : "prompt"].required_string()};
+  Prompt prompt = body["messages"] ? Prompt(read_chat_prompt(body))
+                                   : TextPrompt{body.first_of({"prompt", "content"}).required_string()};
   const bool is_bare = !body["messages"] && body["add_special_tokens"].boolean() == false;
   call.with_model(body["model"].string(), [prompt = std::move(prompt), is_bare](const Call& same,
                                                                                 const LeasePtr& lease) {
@@ -81,7 +88,7 @@ std::vector<Route> routes() {
       {"POST", "/v1/chat/completions", error_json, complete_chat},
       {"POST", "/v1/completions", error_json, complete_text},
       {"GET", "/v1/models", error_json, [created](const Call& call) { list_models(call, created); }},
-      {"GET", kModelPrefix, error_json, [created](const Call& call) { describe_model(call, created); }},
+      {"GET", "/v1/models/*", error_json, [created](const Call& call) { describe_model(call, created); }},
       {"POST", "/tokenize", error_json, tokenize},
       {"POST", "/detokenize", error_json, detokenize},
   };

@@ -40,7 +40,7 @@ void respond_with_failure(http::Exchange& exchange, FailureFormat format, const 
 
 struct Route {
   std::string_view method;
-  std::string_view path;  // one that ends in a slash takes every path below it
+  std::string_view path;  // a final * stands for any text
   FailureFormat format;
   // A GET runs on the listener's thread, so it must be quick. Any other runs on a worker. It may throw.
   std::function<void(const Call&)> handle;

@@ -46,6 +46,11 @@ class Generation {
     }
   }
 
+  void break_silence() {
+    const std::lock_guard lock(mutex_);
+    if (unfinished_ > 0) guarded([&] { responder_->on_silence(); });
+  }
+
  private:
   void measure(int sequence, const Event& event) {
     ServedModel& model = lease_->model;
@@ -134,6 +139,9 @@ void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequ
   }
   call.exchange->on_abandoned([handles] {
     for (const RequestHandle& handle : handles) handle.cancel();
+  });
+  call.exchange->on_silence([weak = std::weak_ptr(generation)] {
+    if (const auto running = weak.lock()) running->break_silence();
   });
   generation->start(std::move(handles));
 }

@@ -23,6 +23,8 @@ class Responder {
   virtual void on_start() = 0;
   // Never a `failed` event, nor the end of a cancelled sequence.
   virtual void on_event(int sequence, const Event& event) = 0;
+  // Its stream has been silent a while, and the client must hear something.
+  virtual void on_silence() = 0;
   // Exactly one of these comes last.
   virtual void on_finish() = 0;
   virtual void on_failure(const Failure& failure) = 0;

@@ -1,0 +1,1 @@
+scoria_library(anthropic SOURCES errors.cpp request.cpp responder.cpp routes.cpp PUBLIC scoria_adapter)
