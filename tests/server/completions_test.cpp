@@ -40,7 +40,8 @@ TEST_F(Completions, SendWholeCharactersAndTheSameTextStreamedOrNot) {
   EXPECT_EQ(first_choice(whole)["finish_reason"].string(), "stop");
   EXPECT_EQ(
       whole["usage"].as_json(),
-      R"({"prompt_tokens":1,"completion_tokens":15,"total_tokens":16,"prompt_tokens_details":{"cached_tokens":0}})");
+      R"({"prompt_tokens":1,"completion_tokens":15,"total_tokens":16,"prompt_tokens_details":{"cached_tokens":0},)"
+      R"("completion_tokens_details":{"reasoning_tokens":0}})");
 
   const http::Response stream = post(kText, R"({"prompt": [1], "stream": true, "logprobs": 300e-2})");
   EXPECT_TRUE(is_valid_utf8(stream.body));
@@ -119,11 +120,15 @@ TEST_F(Completions, NormaliseMessagesBeforeTheTemplate) {
 TEST_F(Completions, RefuseWhatIsWrongOrCannotBeHonouredByName) {
   start();
   const std::pair<const char*, const char*> cases[] = {
-      {R"("tools": [{"type": "function"}])", "tools is not supported"},
-      {R"("tool_choice": "required")", "tool_choice is not supported"},
-      {R"("response_format": {"type": "json_object"})", "response_format is not supported"},
+      {R"("tools": [{"type": "function"}])", "tools[0].function.name is missing"},
+      {R"("tools": [{"type": "custom"}])", "tools[0].type is not supported"},
+      {R"("functions": [{"name": "f"}])", "functions is not supported"},
+      {R"("tool_choice": "any")", "expected auto, none or required"},
+      {R"("tool_choice": {"type": "web_search"})", "tool_choice is not supported"},
+      {R"("response_format": {"type": "json_schema"})", "response_format.schema is missing"},
+      {R"("reasoning_effort": "some")", "reasoning_effort is"},
       {R"("guided_regex": "a+")", "guided_regex is not supported"},
-      {R"("messages": [{"role": "tool", "content": "a"}])", "messages[0].role is not supported"},
+      {R"("messages": [{"role": "critic"}])", "expected one of system, developer, user"},
       {R"("messages": [{"role": "user", "content": 5}])", "messages[0].content is 5"},
       {R"("messages": [])", "messages is an empty array"},
       {R"("temperature": "hot")", "temperature is"},
@@ -143,8 +148,8 @@ TEST_F(Completions, RefuseWhatIsWrongOrCannotBeHonouredByName) {
   }
   for (const char* body :
        {R"({"prompt": "a", "suffix": "b"})", R"({"prompt": "a", "best_of": 2})", "{}", "[]",
-        R"({"prompt": []})", R"({"prompt": [1, "a"]})", R"({"prompt": [[1], [4294967297]]})",
-        R"({"prompt": ["a", "b", "c"], "n": 128})"}) {
+        R"({"prompt": []})", R"({"prompt": "a", "tools": [{}]})", R"({"prompt": [1, "a"]})",
+        R"({"prompt": [[1], [4294967297]]})", R"({"prompt": ["a", "b", "c"], "n": 128})"}) {
     EXPECT_TRUE(json(kText, body, 400)["error"]["message"]);
   }
   const std::string long_stop = R"({"prompt": "a", "stop": [")" + std::string(4097, 's') + "\"]}";

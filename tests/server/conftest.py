@@ -1,6 +1,10 @@
+import os
+from pathlib import Path
+
 import pytest
-from support import tiny_model
+from support import dialects, tiny_model
 from support.program import Program
+from support.scripted_server import ScriptedServer
 from support.server import Server
 
 
@@ -24,3 +28,31 @@ def real_server(scoria, real_model):
     flags = ["--device", "cpu", "--max-context", 1024, "--alias", "smol", "--api-key", "secret"]
     with Server(scoria, "--model", real_model, *flags) as server:
         yield server
+
+
+@pytest.fixture(scope="session")
+def plain_server(build, tmp_path_factory):
+    with ScriptedServer(
+        build, tmp_path_factory.mktemp("plain"), dialects.QWEN3, dialects.PLAIN_TEMPLATE
+    ) as server:
+        yield server
+
+
+@pytest.fixture
+def scripted(plain_server):
+    """A server whose template shows all that it is given, with no replies or prompts yet."""
+    plain_server.forget()
+    return plain_server
+
+
+@pytest.fixture(scope="session")
+def serve_published(build, tmp_path_factory):
+    """Starts a scripted server on a dialect's published template."""
+    if not (templates := os.environ.get("SCORIA_TEST_TEMPLATES")):
+        pytest.skip("SCORIA_TEST_TEMPLATES is not set")
+
+    def start(dialect, **options):
+        template = Path(templates, dialect.template + ".jinja").read_text()
+        return ScriptedServer(build, tmp_path_factory.mktemp("published"), dialect, template, **options)
+
+    return start

@@ -3,9 +3,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "server/anthropic/request.h"
 #include "server/fixture.h"
 #include "server/json/writer.h"
 #include "server/openai/requests.h"
+#include "server/responses/request.h"
 #include "text/utf8.h"
 
 namespace scoria::testing {
@@ -20,31 +22,69 @@ const std::string kBodies[] = {
     R"({"prompt":[[1,2],[3]],"echo":true,"logprobs":3,"max_tokens":4,"stop":["a","bc"],"seed":18446744073709551615})",
     R"({"prompt":["a<s>",""],"temperature":0.5,"top_k":-1,"top_p":0.9,"min_p":0.1,"logit_bias":{"5":-100},"best_of":1})",
     R"({"prompt":"hi","tokens":[1,256,287],"presence_penalty":1e1,"response_format":{"type":"text"},"model":"m"})",
+    R"({"messages":[{"role":"user"},{"role":"assistant","reasoning":"r","tool_calls":[{"id":"1","function":{"name":"f","arguments":"{"}}]},
+        {"role":"tool","tool_call_id":"1"}],"tools":[{"function":{"name":"f","parameters":{}}}],"reasoning_effort":"none"})",
+    R"({"system":[{"text":"x-anthropic-billing-header: a"}],"messages":[{"role":"user","content":[{"type":"tool_result","is_error":true,
+        "content":[{"type":"document","source":{"type":"text","data":"d"}}]}]},{"role":"assistant","content":[{"type":"thinking"}]}]})",
+    R"({"messages":[{"role":"user","content":"a"},{"role":"assistant","content":[{"type":"tool_use","name":"f","input":{"a":[1]}}]}],
+        "tools":[{"name":"f","input_schema":{}}],"tool_choice":{"type":"none"},"thinking":{"type":"enabled","budget_tokens":3}})",
+    R"({"input":[{"role":"user","content":"a"},{"type":"reasoning","summary":[]},{"type":"custom_tool_call","name":"c","input":"i"},
+        {"type":"custom_tool_call_output","output":[]}],"tools":[{"type":"namespace","name":"n","tools":[{"type":"custom","name":"c"}]}]})",
+    R"({"input":"a","instructions":"b","text":{"format":{"type":"json_schema","schema":{"enum":[1,"a"]}}},"max_output_tokens":5})",
 };
+
+// Changes one value and keeps the JSON valid, which changing bytes seldom does.
+std::string with_one_value_changed(std::mt19937& random) {
+  const auto any_value = [&](OrderedJson& document) {
+    OrderedJson* value = &document;
+    while (value->is_structured() && !value->empty() && (value == &document || random() % 4 != 0)) {
+      value = &*std::next(value->begin(), static_cast<int>(random() % value->size()));
+    }
+    return value;
+  };
+  OrderedJson body = OrderedJson::parse(kBodies[random() % std::size(kBodies)]);
+  OrderedJson donor = OrderedJson::parse(kBodies[random() % std::size(kBodies)]);
+  *any_value(body) = *any_value(donor);
+  return body.dump();
+}
+
+std::string any_body(std::mt19937& random) {
+  return random() % 2 == 0 ? mutate(kBodies, random) : with_one_value_changed(random);
+}
 
 TEST_F(Fuzz, TheRequestReadersThrowOnlyErrors) {
   std::mt19937 random(1);
-  int accepted = 0;
+  const std::function<void(const Field&)> readers[] = {
+      server::openai::read_chat_request, server::openai::read_text_request, server::anthropic::read_request,
+      server::responses::read_request};
+  std::vector<int> accepted(std::size(readers));
   for (int round = 0; round < fuzz_rounds(3000); ++round) {
-    const std::string body = mutate(kBodies, random);
-    for (const auto read : {server::openai::read_chat_request, server::openai::read_text_request}) {
+    const std::string body = any_body(random);
+    for (size_t i = 0; i < accepted.size(); ++i) {
       try {
-        accepted += read(Field::parse(body, "the request")).prompts.empty() ? 0 : 1;
+        readers[i](Field::parse(body, "the request"));
+        ++accepted[i];
       } catch (const Error& error) {
         ASSERT_FALSE(contains(error.what(), "\n")) << body;
       }
     }
   }
-  EXPECT_GT(accepted, 100);
+  EXPECT_GT(std::ranges::min(accepted), 50);
 }
 
 TEST_F(Fuzz, AnyBodyGetsValidJsonAndNoServerError) {
-  options.pool.models[0].engine.max_context = 48;
+  options.pool.models[0].engine.max_context = 1024;  // room for the tools
+  device.script = [](int position, int32_t) {
+    return position % 32 == 31 ? std::optional(TinyModel::kEndOfTurn) : std::nullopt;
+  };
   start();
   std::mt19937 random(2);
-  const char* const paths[] = {kChat, kText, "/tokenize", "/detokenize"};
+  const char* const paths[] = {kChat,           kText,
+                               "/tokenize",     "/detokenize",
+                               "/v1/messages",  "/v1/messages/count_tokens",
+                               "/v1/responses", "/v1/responses/input_tokens"};
   for (int round = 0; round < fuzz_rounds(100); ++round) {
-    const std::string body = mutate(kBodies, random);
+    const std::string body = any_body(random);
     for (const char* path : paths) {
       const http::Response response = post(path, body);
       ASSERT_TRUE(response.status == 200 || response.status == 400) << body << " gave " << response.body;

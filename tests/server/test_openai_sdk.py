@@ -117,5 +117,5 @@ def test_errors_become_the_clients_exceptions(client, chat):
         chat(messages=[{"role": "user", "content": "word " * 2000}], stream=True)
     assert overflow.value.code == "context_length_exceeded"
     with pytest.raises(openai.BadRequestError) as refusal:
-        chat(tools=[{"type": "function", "function": {"name": "f"}}])
-    assert refusal.value.param == "tools"
+        chat(functions=[{"name": "f"}])
+    assert refusal.value.param == "functions"

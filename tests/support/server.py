@@ -10,7 +10,10 @@ from support.program import TIMEOUT
 
 class Server:
     def __init__(self, program, *flags):
-        self.process = program.start("serve", "--port", 0, *flags)
+        self.attach(program.start("serve", "--port", 0, *flags))
+
+    def attach(self, process):
+        self.process = process
         self.log = ""
         while not (match := re.search(r"Listening on (http://127\.0\.0\.1:(\d+))\n", self.log)):
             line = self.process.stderr.readline().decode()
