@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -61,16 +62,23 @@ def run(command, home, **variables):
 
 
 def script_two_turns(server, call):
-    server.will_say(call=call, reasoning="I will run it.")
+    def call_slowly(_):
+        time.sleep(0.3)  # so that the agent gets keep-alives too
+        return server.dialect.reply(call=call, reasoning="I will run it.")
+
+    server.replies.append(call_slowly)
     server.will_say("It ran.", reasoning="That worked.")
     server.will_say("You are welcome.", reasoning="Nothing to do.")
 
 
-def check_prompts(server):
+def check_two_turns(server, cached, total):
+    """The counts are those that the agent reports for its second turn."""
     _, after_call, second_turn = server.prompts
     assert "I will run it." in after_call and ECHO in after_call
     assert "one two" in after_call.rpartition("<tool_response>")[2], after_call[-1000:]
     assert second_turn.index("It ran.") < second_turn.index("Thank you.")
+    print(f"{cached} of {total} tokens were cached")
+    assert total == len(server.dialect.encode(second_turn)) and cached >= 0.9 * total
 
 
 def test_codex(server, tmp_path):
@@ -85,8 +93,8 @@ def test_codex(server, tmp_path):
     for events, answer in zip(turns, ["It ran.", "You are welcome."], strict=True):
         assert "error" not in [event["type"] for event in events]
         assert (events[-2]["item"]["text"], events[-1]["type"]) == (answer, "turn.completed")
-    check_prompts(server)
-    print(turns)
+    before, after = (events[-1]["usage"] for events in turns)  # totals of the session
+    check_two_turns(server, *(after[key] - before[key] for key in ["cached_input_tokens", "input_tokens"]))
 
 
 def test_claude_agent(server, tmp_path):
@@ -115,8 +123,5 @@ def test_claude_agent(server, tmp_path):
         (False, "It ran."),
         (False, "You are welcome."),
     ]
-    check_prompts(server)
     cached, fresh = (second["usage"][key] for key in ["cache_read_input_tokens", "input_tokens"])
-    assert cached + fresh == len(server.dialect.encode(server.prompts[2]))
-    print(f"{cached} of {cached + fresh} tokens were cached")
-    assert cached >= 0.9 * (cached + fresh)
+    check_two_turns(server, cached, cached + fresh)

@@ -83,7 +83,10 @@ class Chat(Conversation):
             with self.client.chat.completions.stream(
                 **request, stream_options={"include_usage": True}
             ) as stream:
-                completion = stream.get_final_completion()
+                try:
+                    completion = stream.get_final_completion()
+                except openai.LengthFinishReasonError as cut:
+                    completion = cut.completion
         else:
             completion = self.client.chat.completions.create(**request)
         choice, usage = completion.choices[0], completion.usage

@@ -116,7 +116,9 @@ class ResponseResponder final : public PartResponder {
   void write_item(JsonWriter& json, const Part& part) const {
     const ItemKind& kind = kind_of(part);
     json.object().member("id", kind.id_prefix + part.id).member("type", kind.type);
-    json.member("status", part.is_open ? "in_progress" : part.is_cut ? "incomplete" : "completed");
+    if (&kind != &kCustomCall) {
+      json.member("status", part.is_open ? "in_progress" : part.is_cut ? "incomplete" : "completed");
+    }
     if (part.kind == Part::Kind::call) {
       const ToolForm form = tools_.form_of(part.name);
       json.member("call_id", "call_" + part.id).member("name", form.name);
