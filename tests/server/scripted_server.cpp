@@ -8,6 +8,7 @@
 #include <sstream>
 #include <thread>
 
+#include "backend/devices.h"
 #include "engine/core.h"
 #include "server/server.h"
 
@@ -118,8 +119,8 @@ class ScriptedBackend final : public Backend {
   }
   int preferred_rows() const override { return 2048; }
   bool roles_agree() const override { return true; }
-  MemoryEstimate estimate(const graph::Graph&, const Capacity&) const override {
-    return {.page_bytes = 10'000};
+  MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const override {
+    return open_backend("reference", {})->estimate(graph, capacity);
   }
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) override {
     return std::make_unique<ScriptedProgram>(capacity, graph[graph.logits].width);

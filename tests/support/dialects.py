@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from support import tiny_model
 
@@ -18,6 +18,8 @@ class Dialect:
     reasoning: str | None = None  # around {}, as it follows the prompt's end
     answer: str = "{}"
     bos: str | None = None
+    # For its config. Recurrent and windowed layers limit where a cached prompt can resume.
+    layers: dict = field(default_factory=dict)
 
     @property
     def markers(self):
@@ -50,7 +52,7 @@ class Dialect:
         config = {"eos_token_id": self.encode("".join(self.ends)), "max_position_embeddings": 1 << 18}
         settings = {"bos_token": self.bos, "eos_token": self.ends[0], "chat_template": template}
         files = {
-            "config.json": tiny_model.CONFIG | config,
+            "config.json": tiny_model.CONFIG | self.layers | config,
             "tokenizer.json": tokenizer,
             "tokenizer_config.json": settings,
         }
@@ -91,6 +93,19 @@ def bare_json(name, arguments):
     return dumps({"name": name, "parameters": arguments})
 
 
+RECURRENT = {
+    "model_type": "lfm2",
+    "layer_types": ["conv", "full_attention"],
+    "block_auto_adjust_ff_dim": False,
+}
+WINDOWED = {
+    "model_type": "gpt_oss",
+    "head_dim": 64,
+    "sliding_window": 128,
+    "num_local_experts": 2,
+    "num_experts_per_tok": 1,
+    "rope_scaling": {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 8192},
+}
 CHATML = ("<|im_start|>", "<|im_end|>")
 QWEN3 = Dialect(
     "Qwen-Qwen3-0.6B",
@@ -100,7 +115,9 @@ QWEN3 = Dialect(
     call=tagged_json,
     reasoning="<think>\n{}\n</think>\n\n",
 )
-QWEN3_5 = replace(QWEN3, template="Qwen3.5-4B", call=xml_parameters, reasoning="{}\n</think>\n\n")
+QWEN3_5 = replace(
+    QWEN3, template="Qwen3.5-4B", call=xml_parameters, reasoning="{}\n</think>\n\n", layers=RECURRENT
+)
 LFM2 = Dialect(
     "LFM2-8B-A1B",
     special=(
@@ -112,6 +129,7 @@ LFM2 = Dialect(
     ends=("<|im_end|>",),
     call=pythonic,
     bos="<|startoftext|>",
+    layers=RECURRENT,
 )
 LLAMA3 = Dialect(
     "meta-llama-Llama-3.1-8B-Instruct",
@@ -135,6 +153,7 @@ GEMMA4 = Dialect(
     call=gemma,
     reasoning="<|channel>thought\n{}<channel|>",
     bos="<bos>",
+    layers=WINDOWED,
 )
 HARMONY = Dialect(
     "openai-gpt-oss-120b",
@@ -144,6 +163,7 @@ HARMONY = Dialect(
     call=harmony,
     reasoning="<|channel|>analysis<|message|>{}<|end|><|start|>assistant",
     answer="<|channel|>final<|message|>{}",
+    layers=WINDOWED,
 )
 PUBLISHED = [
     replace(QWEN3, template="Qwen-Qwen2.5-7B-Instruct", added=QWEN3.added[:2], reasoning=None),

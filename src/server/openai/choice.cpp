@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "base/error.h"
-#include "server/adapter/fresh_id.h"
 #include "text/utf8.h"
 
 namespace scoria::server::openai {
@@ -99,7 +98,7 @@ class ChatChoice final : public Choice {
     for (const ToolCall& call : calls_) {
       json.object();
       if (as_chunk) json.member("index", sent_calls_++);
-      json.member("id", fresh_id("call_")).member("type", "function");
+      json.member("id", call.id).member("type", "function");
       json.object("function").member("name", call.name).member("arguments", call.arguments).end().end();
     }
     json.end();
