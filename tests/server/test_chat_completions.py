@@ -42,7 +42,7 @@ def test_a_stop_string_spares_the_reasoning_and_the_scores_before_it(scripted):
 
 
 def test_json_object_allows_only_an_object(scripted):
-    scripted.will_say('[1] is {"a":[1]}')
+    scripted.will_say('[1]or{"a":[1]}')
     request = {"messages": HELLO, "response_format": {"type": "json_object"}, "reasoning_effort": "minimal"}
     assert scripted.post(PATH, request)["choices"][0]["message"]["content"] == '{"a":[1]}'
 
