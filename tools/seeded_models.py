@@ -53,7 +53,7 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
         elif name.endswith("router.scale"):
             gain = math.sqrt(len(values))
         # Its embedding is large: without gains of either sign, the tied head would only repeat the input.
-        elif name.endswith("embed_tokens.weight"):
+        elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
             gain = 1
         elif name.endswith("model.norm.weight"):
             return 0, LOGIT_DEVIATION
