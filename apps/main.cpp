@@ -19,6 +19,7 @@ constexpr auto kCommands = std::to_array<Command>({
     {"benchmark", "Measure speed and memory", define_benchmark},
     {"report", "Check that models run soundly on this machine", define_report},
     {"inspect", "Describe a model and its memory budget without loading it", define_inspect},
+    {"hash", "Print the hash of a model, for --expect-hash", define_hash},
     {"devices", "List the devices that can run models", define_devices},
     {"pull", "Download a model, or update it", define_pull},
     {"list", "List the downloaded models", define_list},

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "checkpoint/model_hash.h"
 
 namespace scoria::cli {
 namespace {
@@ -44,6 +45,10 @@ void ModelFlags::define_engine(Flags& flags) {
              .value = "MODE",
              .help = "affine (the default), mxfp4, mxfp8 or nvfp4",
              .read = [this](const std::string& given) { quantization_of(engine).mode = given; }});
+  flags.add({.names = "--expect-hash",
+             .value = "HASH",
+             .help = "Refuse the model unless it has this hash, which `scoria hash` prints",
+             .read = [this](const std::string& given) { engine.expect_hash = parse_model_hash(given); }});
   flags.toggle("--random-weights", engine.random_weights,
                "Use seeded weights in the model's shapes; MODEL may then be a config file");
 }

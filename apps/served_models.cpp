@@ -45,7 +45,8 @@ Entry read_entry(const Field& object, const ServedModelFlags& defaults, const st
   entry.flags.define(flags);
   flags.bytes("--memory", entry.flags.model.engine.memory_bytes, "");
   for (const auto& [key, value] : object.members()) {
-    if (key == "model" || key == "aliases" || !value) continue;
+    // A script that failed to fill in a hash must not turn the check off.
+    if (key == "model" || key == "aliases" || (!value && key != "expect_hash")) continue;
     const auto flag = std::ranges::find(flags.all(), key, key_of);
     if (flag == flags.all().end()) {
       std::string known = "model, aliases";

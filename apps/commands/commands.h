@@ -9,6 +9,7 @@ Action define_benchmark(Flags& flags);
 Action define_chat(Flags& flags);
 Action define_devices(Flags& flags);
 Action define_generate(Flags& flags);
+Action define_hash(Flags& flags);
 Action define_inspect(Flags& flags);
 Action define_list(Flags& flags);
 Action define_pull(Flags& flags);

@@ -31,6 +31,13 @@ struct SpeculationOptions {
   int max_draft_tokens = 7;           // at a time, 1 to 15; fewer are tried where more would not pay
 };
 
+// docs/disk-cache.md describes it.
+struct DiskCacheOptions {
+  std::filesystem::path folder;                   // empty for no disk cache
+  int64_t budget_bytes = 10'000'000'000;          // of the folder, whoever shares it
+  std::optional<std::filesystem::path> key_file;  // a secret of at least 32 bytes, to encrypt with
+};
+
 struct EngineOptions {
   std::filesystem::path model;  // a checkpoint's folder; with random weights, a config file will do
   std::string device = "auto";  // or "cpu", "vulkan", "vulkan:N"; auto takes the fastest that fits
@@ -48,6 +55,11 @@ struct EngineOptions {
   bool prefix_cache = true;
   // Keeps what is cached from changing an answer, at the cost of reading replies again on some devices.
   bool reproducible = true;
+  DiskCacheOptions disk_cache;
+
+  // Either one fills in EngineInfo::model_hash, and holds every byte that is loaded to it.
+  bool hash_model = false;
+  std::optional<std::string> expect_hash;  // a checkpoint with any other is refused
 
   // Called on the engine's thread after each step. It must be quick.
   std::function<void(const StepRecord&)> on_step;

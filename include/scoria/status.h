@@ -54,6 +54,10 @@ struct EngineInfo {
   ModelInfo model;
   DeviceInfo device;
   MemoryBudget memory;
+  std::string model_hash;  // 64 hexadecimal digits, or empty if it was not computed; see docs/integrity.md
+  // Two engines with the same checkpoint and the same text here give the same bits. It names the build, the
+  // device, its kernels and driver, and what was done to the weights while they loaded.
+  std::string numerics;
 };
 
 struct Statistics {
@@ -81,6 +85,10 @@ struct Statistics {
   int states_in_use = 0;
   int snapshots = 0;
   int64_t snapshot_evictions = 0;  // since the start
+
+  // The disk cache, since the start.
+  int64_t disk_read_bytes = 0;
+  int64_t disk_written_bytes = 0;
 
   // Since the start: guesses that were checked, and those that were right.
   int64_t draft_tokens = 0;

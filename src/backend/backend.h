@@ -19,6 +19,8 @@ struct DeviceDescription {
   int64_t memory_bytes = 0;  // free for a model now
   // `--device auto` takes the highest rank that fits, and never a negative one.
   int rank = 0;
+  // Whatever else decides the bits of its results: the driver, and settings that change the order of sums.
+  std::string arithmetic;
 };
 
 struct BackendOptions {
@@ -62,6 +64,11 @@ class Program {
 
   // Zeroes them, after the steps already submitted and before later ones.
   virtual void wipe(const Holdings& holdings) = 0;
+
+  // Copy them out and in, with no step in flight. `bytes` holds the pages, then the window pages, then the
+  // states, each of its size in MemoryEstimate. The format is the back end's own, whatever the capacity.
+  virtual void read(const Holdings& holdings, std::span<std::byte> bytes) = 0;
+  virtual void write(const Holdings& holdings, std::span<const std::byte> bytes) = 0;
 
   // All that the device has allocated; on the CPU, the process's peak resident memory.
   virtual int64_t peak_memory_bytes() const = 0;

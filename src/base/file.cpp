@@ -29,6 +29,14 @@ int write_all(int descriptor, std::string_view content) {
   return 0;
 }
 
+FileStamp stamp_of(const struct stat& status) {
+  const auto nanoseconds = [](const timespec& time) {
+    return static_cast<int64_t>(static_cast<uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+  };
+  return {status.st_dev, status.st_ino, status.st_size, nanoseconds(status.st_mtim),
+          nanoseconds(status.st_ctim)};
+}
+
 }  // namespace
 
 // O_NONBLOCK keeps a named pipe from blocking the open; it has no effect on regular files.
@@ -40,7 +48,12 @@ InputFile::InputFile(std::filesystem::path path)
     ::close(descriptor_);
     fail(ErrorKind::io, "cannot read {}: it is not a regular file", printable(path_.string()));
   }
-  size_ = status.st_size;
+  stamp_ = stamp_of(status);
+}
+
+bool InputFile::has_changed() const {
+  struct stat status{};
+  return ::fstat(descriptor_, &status) != 0 || stamp_of(status) != stamp_;
 }
 
 InputFile::~InputFile() {
@@ -62,9 +75,12 @@ void InputFile::read(int64_t offset, std::span<std::byte> out) const {
 }
 
 std::string read_file(const std::filesystem::path& path, int64_t max_bytes) {
-  const InputFile file(path);
+  return read_file(InputFile(path), max_bytes);
+}
+
+std::string read_file(const InputFile& file, int64_t max_bytes) {
   if (file.size() > max_bytes) {
-    fail(ErrorKind::io, "{} has {} bytes; the limit for such a file is {}", printable(path.string()),
+    fail(ErrorKind::io, "{} has {} bytes; the limit for such a file is {}", printable(file.path().string()),
          file.size(), max_bytes);
   }
   std::string content(file.size(), '\0');

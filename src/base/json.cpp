@@ -60,8 +60,12 @@ OrderedJson parse_ordered_json(std::string_view text, std::string_view source, E
 }
 
 Json read_json_object(const std::filesystem::path& path) {
-  const std::string source = printable(path.string());
-  Json value = parse_json(read_file(path, kMaxFileBytes), source, ErrorKind::invalid_model);
+  return read_json_object(InputFile(path));
+}
+
+Json read_json_object(const InputFile& file) {
+  const std::string source = printable(file.path().string());
+  Json value = parse_json(read_file(file, kMaxFileBytes), source, ErrorKind::invalid_model);
   if (!value.is_object()) {
     fail(ErrorKind::invalid_model, "{} holds a JSON {}; expected an object", source, value.type_name());
   }

@@ -10,6 +10,8 @@
 
 namespace scoria {
 
+class InputFile;
+
 using Json = nlohmann::json;
 // Keeps key order, at a cost quadratic in an object's keys.
 using OrderedJson = nlohmann::ordered_json;
@@ -23,5 +25,6 @@ OrderedJson parse_ordered_json(std::string_view text, std::string_view source, E
 
 // One of a checkpoint's JSON files, which must hold an object.
 Json read_json_object(const std::filesystem::path& path);
+Json read_json_object(const InputFile& file);
 
 }  // namespace scoria

@@ -67,7 +67,7 @@ bool is_given(const OrderedJson* json) {
 
 }  // namespace
 
-std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& folder) {
+std::optional<ChatTemplate> ChatTemplate::load(const Folder& folder) {
   TemplateSources sources = read_template_files(folder);
   if (!sources.by_default) return std::nullopt;
   ChatTemplate result(*sources.by_default, std::move(sources.special_tokens));

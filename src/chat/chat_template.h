@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/folder.h"
 #include "base/json.h"
 #include "text/marked_text.h"
 
@@ -38,7 +39,7 @@ class ChatTemplate {
   using SpecialTokens = std::map<std::string, std::string, std::less<>>;
 
   // Nothing if the checkpoint has no template. A damaged file or template is an invalid_model Error.
-  static std::optional<ChatTemplate> load(const std::filesystem::path& folder);
+  static std::optional<ChatTemplate> load(const Folder& folder);
 
   explicit ChatTemplate(std::string_view source, SpecialTokens special_tokens = {});
 

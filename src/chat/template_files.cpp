@@ -12,17 +12,13 @@ namespace {
 namespace fs = std::filesystem;
 
 // A link to nowhere is present: a damaged checkpoint must not pass for one without a template.
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+std::optional<std::string> read_source_if_present(const Folder& folder, const std::string& name) {
+  if (!folder.lists(name)) return std::nullopt;
+  return read_file(*folder.open(name), jinja::kMaxSourceBytes);
 }
 
-std::optional<std::string> read_source_if_present(const fs::path& path) {
-  return is_present(path) ? std::optional(read_file(path, jinja::kMaxSourceBytes)) : std::nullopt;
-}
-
-Json read_object_if_present(const fs::path& path) {
-  return is_present(path) ? read_json_object(path) : Json::object();
+Json read_object_if_present(const Folder& folder, const std::string& name) {
+  return folder.lists(name) ? read_json_object(*folder.open(name)) : Json::object();
 }
 
 // Null unless `json` is an object with a string under `key`.
@@ -62,35 +58,36 @@ void take_tokens(const Json& config, ChatTemplate::SpecialTokens& tokens) {
   }
 }
 
-ChatTemplate::SpecialTokens read_special_tokens(const fs::path& folder, const Json& config) {
+ChatTemplate::SpecialTokens read_special_tokens(const Folder& folder, const Json& config) {
   ChatTemplate::SpecialTokens tokens;
   take_tokens(config, tokens);
   const auto extra = config.find("extra_special_tokens");
   if (extra != config.end() && extra->is_object()) take_tokens(*extra, tokens);
   // The older file overrides the config, until the config describes the added tokens itself.
   if (!config.contains("added_tokens_decoder")) {
-    take_tokens(read_object_if_present(folder / "special_tokens_map.json"), tokens);
+    take_tokens(read_object_if_present(folder, "special_tokens_map.json"), tokens);
   }
   return tokens;
 }
 
 }  // namespace
 
-TemplateSources read_template_files(const fs::path& folder) {
-  const fs::path config_path = folder / "tokenizer_config.json";
-  const Json config = read_object_if_present(config_path);
+TemplateSources read_template_files(const Folder& folder) {
+  const fs::path config_path = folder.path() / "tokenizer_config.json";
+  const Json config = read_object_if_present(folder, config_path.filename());
   TemplateSources sources{
-      .by_default = read_source_if_present(folder / "chat_template.jinja"),
-      .tool_use = read_source_if_present(folder / "additional_chat_templates" / "tool_use.jinja"),
+      .by_default = read_source_if_present(folder, "chat_template.jinja"),
+      .tool_use = read_source_if_present(folder, "additional_chat_templates/tool_use.jinja"),
       .special_tokens = read_special_tokens(folder, config)};
   if (sources.by_default) return sources;
 
-  const fs::path legacy_path = folder / "chat_template.json";
-  const bool has_templates = take_templates(read_object_if_present(legacy_path), legacy_path, sources) ||
-                             take_templates(config, config_path, sources) || sources.tool_use;
+  const fs::path legacy_path = folder.path() / "chat_template.json";
+  const bool has_templates =
+      take_templates(read_object_if_present(folder, legacy_path.filename()), legacy_path, sources) ||
+      take_templates(config, config_path, sources) || sources.tool_use;
   if (has_templates && !sources.by_default) {
     fail(ErrorKind::invalid_model, "{} has named chat templates, but none named 'default'",
-         printable(folder.string()));
+         printable(folder.path().string()));
   }
   return sources;
 }

@@ -15,6 +15,6 @@ struct TemplateSources {
   ChatTemplate::SpecialTokens special_tokens;
 };
 
-TemplateSources read_template_files(const std::filesystem::path& folder);
+TemplateSources read_template_files(const Folder& folder);
 
 }  // namespace scoria

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/file.h"
 
 namespace scoria {
 namespace {
@@ -28,10 +29,14 @@ void collect_leaves(const Json* value, std::vector<const Json*>& leaves) {
 }  // namespace
 
 Config Config::read(const std::filesystem::path& path) {
+  return read(InputFile(path));
+}
+
+Config Config::read(const InputFile& file) {
   Config config;
-  config.document_ = std::make_shared<const Json>(read_json_object(path));
+  config.document_ = std::make_shared<const Json>(read_json_object(file));
   config.object_ = config.document_.get();
-  config.file_name_ = printable(path.filename().string());
+  config.file_name_ = printable(file.path().filename().string());
   return config;
 }
 

@@ -18,6 +18,7 @@ namespace scoria {
 class Config {
  public:
   static Config read(const std::filesystem::path& path);
+  static Config read(const InputFile& file);
 
   // The language model's settings: `text_config` if there is one, over the keys of this object.
   Config text_model() const;

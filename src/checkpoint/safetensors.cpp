@@ -129,8 +129,11 @@ void check_coverage(std::span<const Tensor> sorted, int64_t data_bytes, const st
 }  // namespace
 
 std::vector<Tensor> read_safetensors(const std::filesystem::path& path) {
-  const auto file = std::make_shared<const InputFile>(path);
-  const std::string source = printable(path.string());
+  return read_safetensors(std::make_shared<const InputFile>(path));
+}
+
+std::vector<Tensor> read_safetensors(const std::shared_ptr<const InputFile>& file) {
+  const std::string source = printable(file->path().string());
   const std::string text = read_header(*file, source);
   const Json header = parse_json(text, "the header of " + source, ErrorKind::invalid_model);
   if (!header.is_object()) {

@@ -24,6 +24,7 @@ struct Tensor {
 
 // Reads and checks a file's header. The tensors come in the order of their offsets.
 std::vector<Tensor> read_safetensors(const std::filesystem::path& path);
+std::vector<Tensor> read_safetensors(const std::shared_ptr<const InputFile>& file);
 
 // "[576, 1536]"
 std::string shape_to_string(std::span<const int64_t> shape);

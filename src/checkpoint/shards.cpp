@@ -16,14 +16,9 @@ using Names = std::set<std::string>;
 
 constexpr const char* kIndexName = "model.safetensors.index.json";
 
-bool is_present(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(path, ignored);
-}
-
-Names indexed_files(const fs::path& folder) {
-  if (!is_present(folder / kIndexName)) return {};
-  const Config index = Config::read(folder / kIndexName);
+Names indexed_files(const Folder& folder) {
+  if (!folder.has(kIndexName)) return {};
+  const Config index = Config::read(*folder.open(kIndexName));
   const std::optional<Config> map = index.find_object("weight_map");
   if (!map) index.refuse(ErrorKind::invalid_model, "weight_map", "an object");
   Names files;
@@ -38,14 +33,11 @@ Names indexed_files(const fs::path& folder) {
   return files;
 }
 
-Names listed_files(const fs::path& folder) {
+Names listed_files(const Folder& folder) {
   Names files;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
-    std::string name = entry->path().filename();
+  for (std::string& name : folder.names()) {
     if (name.starts_with("model") && name.ends_with(".safetensors")) files.insert(std::move(name));
   }
-  if (error) fail(ErrorKind::io, "cannot list {}: {}", printable(folder.string()), error.message());
   return files;
 }
 
@@ -73,15 +65,15 @@ std::optional<std::string> missing_from_series(const Names& files) {
   return std::nullopt;
 }
 
-[[noreturn]] void fail_on_missing(const fs::path& folder, const std::string& shard) {
+[[noreturn]] void fail_on_missing(const Folder& folder, const std::string& shard) {
   fail(ErrorKind::not_found, "shard {} is missing from {}; download the model again", printable(shard),
-       printable(folder.string()));
+       printable(folder.path().string()));
 }
 
-Names choose_files(const fs::path& folder) {
+Names choose_files(const Folder& folder) {
   Names indexed = indexed_files(folder);
   Names absent = indexed;
-  std::erase_if(absent, [&](const std::string& file) { return is_present(folder / file); });
+  std::erase_if(absent, [&](const std::string& file) { return folder.has(file); });
   if (!indexed.empty() && absent.empty()) return indexed;
 
   Names others = listed_files(folder);
@@ -96,17 +88,25 @@ Names choose_files(const fs::path& folder) {
   }
   if (others.empty()) {
     fail(ErrorKind::not_found, "{} has no model*.safetensors; weights in other formats are not read",
-         printable(folder.string()));
+         printable(folder.path().string()));
   }
   return others;
 }
 
 }  // namespace
 
-std::vector<fs::path> find_shards(const fs::path& folder) {
+std::vector<fs::path> find_shards(const Folder& folder) {
   std::vector<fs::path> paths;
-  for (const std::string& file : choose_files(folder)) paths.push_back(folder / file);
+  for (const std::string& file : choose_files(folder)) paths.push_back(folder.path() / file);
   return paths;
+}
+
+std::set<std::string> possible_weight_files(const Folder& folder) {
+  Names files = indexed_files(folder);
+  files.insert(kIndexName);
+  std::erase_if(files, [&](const std::string& file) { return !folder.has(file); });
+  files.merge(listed_files(folder));
+  return files;
 }
 
 }  // namespace scoria

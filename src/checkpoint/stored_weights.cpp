@@ -19,11 +19,10 @@ std::string describe(const Tensor& tensor) {
 
 class StoredWeights final : public Weights {
  public:
-  StoredWeights(const std::filesystem::path& folder, QuantizationRecipe recipe,
-                std::optional<Quantization> at_load)
-      : folder_(folder), recipe_(std::move(recipe)), at_load_(std::move(at_load)) {
+  StoredWeights(const Folder& folder, QuantizationRecipe recipe, std::optional<Quantization> at_load)
+      : folder_(folder.path()), recipe_(std::move(recipe)), at_load_(std::move(at_load)) {
     for (const std::filesystem::path& shard : find_shards(folder)) {
-      for (const Tensor& tensor : read_safetensors(shard)) {
+      for (const Tensor& tensor : read_safetensors(folder.open(shard.filename()))) {
         // Older transformers saved the RoPE frequencies, which follow from the config.
         if (tensor.name.ends_with(".rotary_emb.inv_freq")) continue;
         const auto [entry, is_new] = unused_.emplace(bare_name(tensor.name), tensor);
@@ -153,7 +152,7 @@ class StoredWeights final : public Weights {
 
 }  // namespace
 
-std::unique_ptr<Weights> open_stored_weights(const std::filesystem::path& folder, const Config& config,
+std::unique_ptr<Weights> open_stored_weights(const Folder& folder, const Config& config,
                                              const std::optional<Quantization>& quantization) {
   return std::make_unique<StoredWeights>(folder, read_quantization_recipe(config), quantization);
 }

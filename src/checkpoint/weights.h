@@ -1,11 +1,11 @@
 // Where a model gets its tensors: a checkpoint's files, or a seed.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "base/folder.h"
 #include "checkpoint/config.h"
 #include "checkpoint/matrix.h"
 #include "checkpoint/quantization.h"
@@ -77,7 +77,7 @@ class Weights {
 };
 
 // Both quantize, if asked, every matrix whose rows are whole groups, as mlx-lm's converter does.
-std::unique_ptr<Weights> open_stored_weights(const std::filesystem::path& folder, const Config& config,
+std::unique_ptr<Weights> open_stored_weights(const Folder& folder, const Config& config,
                                              const std::optional<Quantization>& quantization);
 // Without `quantization`, matrices take the formats that the config describes.
 std::unique_ptr<Weights> open_random_weights(uint64_t seed, const Config& config,

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backend/devices.h"
+#include "engine/identity.h"
 #include "engine/placement.h"
 #include "engine/validation.h"
 #include "models/model.h"
@@ -12,20 +13,17 @@
 namespace scoria {
 namespace {
 
-Model load_graph(const EngineOptions& options) {
-  engine::validate(options);
+Model load_graph(const Folder& folder, const EngineOptions& options) {
   LoadOptions load{.random_weights = options.random_weights};
   if (const auto& quantize = options.quantize) {
     load.quantization = {.mode = quantize->mode, .bits = quantize->bits, .group_size = quantize->group_size};
   }
-  return load_model(options.model, load);
+  return load_model(folder, load);
 }
 
-engine::TextCodec load_codec(const EngineOptions& options) {
-  std::error_code unreadable;
-  if (options.random_weights && !std::filesystem::exists(options.model / "tokenizer.json", unreadable))
-    return {};
-  return engine::TextCodec(options.model);
+engine::TextCodec load_codec(const Folder& folder, const EngineOptions& options) {
+  if (options.random_weights && !folder.has("tokenizer.json")) return {};
+  return engine::TextCodec(folder);
 }
 
 std::string commonest_format(const graph::Graph& graph) {
@@ -56,7 +54,7 @@ void add_end_tokens(const engine::TextCodec& codec, const Model& model, std::vec
   for (const std::string& marker : model.end_markers) add(codec.tokenizer().token_id(marker));
 }
 
-EngineInfo describe(const Model& model, const engine::Placement& placement) {
+EngineInfo describe(const Model& model, const engine::Placement& placement, const EngineOptions& options) {
   return {
       .model = {.family = model.family,
                 .weight_format = commonest_format(model.graph),
@@ -73,6 +71,7 @@ EngineInfo describe(const Model& model, const engine::Placement& placement) {
                                       .repetition_penalty = model.sampling.repetition_penalty}},
       .device = describe(placement.device),
       .memory = placement.memory,
+      .numerics = engine::describe_numerics(placement.device, options),
   };
 }
 
@@ -85,18 +84,22 @@ std::vector<DeviceInfo> list_devices() {
 }
 
 EngineInfo inspect(const EngineOptions& options) {
-  const Model model = load_graph(options);
-  return describe(model, engine::place(model, options));
+  engine::validate(options);
+  const Model model = load_graph(options.model, options);
+  return describe(model, engine::place(model, options), options);
 }
 
 engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen_backend) {
+  validate(options);
+  const HashedCheckpoint checkpoint = open_checkpoint(options);
   const std::shared_future<TextCodec> loading_codec =
-      std::async(std::launch::async, load_codec, std::cref(options));
-  const Model model = load_graph(options);
+      std::async(std::launch::async, load_codec, std::cref(checkpoint.folder), std::cref(options));
+  const Model model = load_graph(checkpoint.folder, options);
   Placement placement =
       chosen_backend ? place(model, options, std::move(chosen_backend)) : place(model, options);
   require_fit(placement, options);
-  info = describe(model, placement);
+  info = describe(model, placement, options);
+  info.model_hash = checkpoint.hash;
   backend = std::move(placement.backend);
   // A missing tokenizer has shown by now, and need not wait for the weights to be reported.
   if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();

@@ -9,9 +9,8 @@
 namespace scoria::engine {
 namespace {
 
-Json read_optional_object(const std::filesystem::path& path) {
-  std::error_code unreadable;
-  return std::filesystem::exists(path, unreadable) ? read_json_object(path) : Json::object();
+Json read_optional_object(const Folder& folder, const std::string& name) {
+  return folder.has(name) ? read_json_object(*folder.open(name)) : Json::object();
 }
 
 // A special token is named by its text, or by an object that holds its text.
@@ -24,9 +23,9 @@ std::optional<Token> named_token(const Tokenizer& tokenizer, const Json& config,
 
 }  // namespace
 
-TextCodec::TextCodec(const std::filesystem::path& folder) : tokenizer_(folder / "tokenizer.json") {
-  Json config = read_optional_object(folder / "special_tokens_map.json");
-  config.update(read_optional_object(folder / "tokenizer_config.json"));
+TextCodec::TextCodec(const Folder& folder) : tokenizer_(*folder.open("tokenizer.json")) {
+  Json config = read_optional_object(folder, "special_tokens_map.json");
+  config.update(read_optional_object(folder, "tokenizer_config.json"));
   end_token_ = named_token(*tokenizer_, config, "eos_token");
   bos_ = tokenizer_->bos();
   // Many checkpoints name a BOS that they never use.

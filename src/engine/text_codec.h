@@ -16,7 +16,7 @@ class TextCodec {
  public:
   // Knows no text: it takes only prompts given as tokens.
   TextCodec() = default;
-  explicit TextCodec(const std::filesystem::path& folder);
+  explicit TextCodec(const Folder& folder);
 
   std::vector<Token> encode(const Prompt& prompt) const;
 

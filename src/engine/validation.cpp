@@ -6,6 +6,7 @@
 #include <random>
 
 #include "base/error.h"
+#include "checkpoint/model_hash.h"
 
 namespace scoria::engine {
 namespace {
@@ -70,6 +71,7 @@ std::map<Token, float> finite_bias(std::map<Token, float> bias, int vocabulary) 
 }  // namespace
 
 void validate(const EngineOptions& options) {
+  if (options.expect_hash) parse_model_hash(*options.expect_hash);
   within("threads", options.threads, 0, kMaxThreads);
   within("max_context", options.max_context.value_or(1), 1, kMaxInt);
   within("max_batch", options.max_batch, 1, kMaxBatch);

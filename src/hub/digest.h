@@ -1,11 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
-struct evp_md_ctx_st;
+#include "crypto/digest.h"
 
 namespace scoria::hub {
 
@@ -21,12 +21,8 @@ class EtagCheck {
   std::string finish();
 
  private:
-  struct Free {
-    void operator()(evp_md_ctx_st* context) const;
-  };
-
   std::string etag_;
-  std::unique_ptr<evp_md_ctx_st, Free> context_;
+  std::optional<crypto::Hasher> hasher_;
 };
 
 }  // namespace scoria::hub

@@ -8,7 +8,7 @@
 #include <exception>
 
 #include "base/error.h"
-#include "hub/shared_library.h"
+#include "base/shared_library.h"
 
 // These are also macros, which only count their arguments.
 #undef curl_easy_setopt
@@ -22,7 +22,7 @@ constexpr long kBufferBytes = 512 << 10;
 constexpr size_t kMaxDiscardedBytes = 1 << 20;
 
 struct Curl {
-  SharedLibrary library{"libcurl.so.4"};
+  SharedLibrary library{"libcurl.so.4", "downloading", "install it, or give a folder as the model"};
   SCORIA_IMPORT(library, curl_easy_init);
   SCORIA_IMPORT(library, curl_easy_cleanup);
   SCORIA_IMPORT(library, curl_easy_reset);

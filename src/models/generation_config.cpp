@@ -36,14 +36,12 @@ SamplingDefaults read_sampling(const Config& settings) {
 
 }  // namespace
 
-void read_generation_config(const Config& config, const std::optional<std::filesystem::path>& folder,
-                            Model& model) {
+void read_generation_config(const Config& config, const Folder& folder, Model& model) {
   std::optional<Config> settings = config.find_object("generation_config");
   std::vector<Config> sources = {config, config.text_model()};
   if (settings) sources.push_back(*settings);
-  std::error_code ignored;
-  if (folder && std::filesystem::exists(*folder / "generation_config.json", ignored)) {
-    settings = sources.emplace_back(Config::read(*folder / "generation_config.json"));
+  if (folder.has("generation_config.json")) {
+    settings = sources.emplace_back(Config::read(*folder.open("generation_config.json")));
   }
   if (settings) model.sampling = read_sampling(*settings);
 

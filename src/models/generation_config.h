@@ -1,9 +1,6 @@
 // What a checkpoint says about generating from it.
 #pragma once
 
-#include <filesystem>
-#include <optional>
-
 #include "checkpoint/config.h"
 #include "models/model.h"
 
@@ -11,7 +8,6 @@ namespace scoria::models {
 
 // Sets the model's end tokens and sampling defaults from `config` and from the generation_config.json in
 // `folder`, if there is one. A sampling value that makes no sense is left out, with a warning.
-void read_generation_config(const Config& config, const std::optional<std::filesystem::path>& folder,
-                            Model& model);
+void read_generation_config(const Config& config, const Folder& folder, Model& model);
 
 }  // namespace scoria::models

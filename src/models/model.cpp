@@ -6,7 +6,8 @@
 
 namespace scoria {
 
-Model load_model(const std::filesystem::path& path, const LoadOptions& options) {
+Model load_model(const Folder& folder, const LoadOptions& options) {
+  const std::filesystem::path& path = folder.path();
   if (options.quantization)
     quantized_format(*options.quantization, FloatType::f32, ErrorKind::invalid_argument);
   std::error_code ignored;
@@ -17,7 +18,8 @@ Model load_model(const std::filesystem::path& path, const LoadOptions& options) 
          printable(path.string()));
   }
 
-  const Config config = Config::read(is_file ? path : path / "config.json");
+  const Config config =
+      is_file && !folder.pinned() ? Config::read(path) : Config::read(*folder.open("config.json"));
   const Config text_config = config.text_model();
   if (text_config.has("model_file")) {
     text_config.refuse(ErrorKind::unsupported, "model_file", "none: a checkpoint's own code is never run");
@@ -25,7 +27,7 @@ Model load_model(const std::filesystem::path& path, const LoadOptions& options) 
   models::Family& family = models::find_family(config);
   const std::unique_ptr<Weights> weights =
       options.random_weights ? open_random_weights(options.seed, text_config, options.quantization)
-                             : open_stored_weights(path, text_config, options.quantization);
+                             : open_stored_weights(folder, text_config, options.quantization);
   models::Architecture architecture = family(text_config, *weights);
   weights->finish();
 
@@ -36,7 +38,7 @@ Model load_model(const std::filesystem::path& path, const LoadOptions& options) 
               .parameter_count = weights->parameter_count(),
               .end_markers = std::move(architecture.end_markers)};
   model.vocabulary_size = model.graph[model.graph.logits].width;
-  models::read_generation_config(config, is_file ? std::nullopt : std::optional(path), model);
+  models::read_generation_config(config, folder, model);
   return model;
 }
 

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "base/folder.h"
 #include "checkpoint/quantization.h"
 #include "graph/graph.h"
 
@@ -46,8 +47,8 @@ struct Model {
   SamplingDefaults sampling;
 };
 
-// `path` is a checkpoint's folder, or with random weights also a bare config file. Reads headers and small
+// With random weights, the folder's path may also name a bare config file. Reads headers and small
 // vectors only: the graph's matrices keep the files open and are read when a back end compiles it.
-Model load_model(const std::filesystem::path& path, const LoadOptions& options);
+Model load_model(const Folder& folder, const LoadOptions& options);
 
 }  // namespace scoria

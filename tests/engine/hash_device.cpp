@@ -89,6 +89,19 @@ class HashProgram final : public Program {
     for (const int32_t state : holdings.states) states_.at(state) = 0;
   }
 
+  void read(const Holdings& holdings, std::span<std::byte> bytes) override {
+    std::ranges::fill(bytes, std::byte{});
+    each_item(holdings, bytes.size(), [&](std::span<std::byte> item, size_t offset) {
+      std::ranges::copy(item, bytes.data() + offset);
+    });
+  }
+
+  void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
+    each_item(holdings, bytes.size(), [&](std::span<std::byte> item, size_t offset) {
+      std::ranges::copy(bytes.subspan(offset, item.size()), item.data());
+    });
+  }
+
   int64_t peak_memory_bytes() const override { return static_cast<int64_t>(cells_.size()); }
   void start_profile() override { require(queued_.empty(), "no step is in flight when a profile starts"); }
   std::vector<KernelTime> finish_profile() override {
@@ -103,6 +116,24 @@ class HashProgram final : public Program {
     std::vector<int32_t> window_pages;  // that it read or wrote
     std::vector<int32_t> states_left;   // that it read and did not write
   };
+
+  // An item starts its share of the caller's bytes, which the estimate may make larger than it is, or empty.
+  template <typename Copy>
+  void each_item(const Holdings& holdings, size_t total_bytes, const Copy& copy) {
+    require(queued_.empty(), "no step is in flight while memory is copied");
+    size_t offset = 0;
+    const auto visit = [&](uint64_t& first, size_t cells, size_t share) {
+      require(offset + share <= total_bytes, "the bytes cover the holdings");
+      copy(std::as_writable_bytes(std::span(&first, std::min(cells, share / sizeof(first)))), offset);
+      offset += share;
+    };
+    const MemoryEstimate& sizes = device_.estimate;
+    for (const int32_t page : holdings.pages) visit(at(cells_, page, 0), kPageTokens, sizes.page_bytes);
+    for (const int32_t page : holdings.window_pages) {
+      visit(at(window_cells_, page, 0), kPageTokens, sizes.window_page_bytes);
+    }
+    for (const int32_t state : holdings.states) visit(states_.at(state), 1, sizes.state_bytes);
+  }
 
   void check(Step step) const {
     require(!step.empty() && queued_.size() < kStepsInFlight, "the step is neither empty nor a third");

@@ -76,6 +76,16 @@ class CpuProgram final : public Program {
     if (!queue_.defer_wipe(holdings)) memory_.wipe(holdings);
   }
 
+  void read(const Holdings& holdings, std::span<std::byte> bytes) override {
+    checker_.check(holdings);
+    memory_.read(holdings, bytes);
+  }
+
+  void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
+    checker_.check(holdings);
+    memory_.write(holdings, bytes);
+  }
+
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
 
   void start_profile() override { profiling_ = true; }

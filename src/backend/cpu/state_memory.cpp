@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/error.h"
+
 namespace scoria::cpu {
 namespace {
 
@@ -86,6 +88,34 @@ void StateMemory::wipe(const Holdings& holdings) {
   pages_.wipe(holdings.pages);
   window_pages_.wipe(holdings.window_pages);
   states_.wipe(holdings.states);
+}
+
+// Calls copy(slabs, number, offset) for each, with its offset in the caller's bytes.
+template <typename Copy>
+void StateMemory::each_slab(const Holdings& holdings, size_t total_bytes, const Copy& copy) {
+  size_t offset = 0;
+  for (const auto& [slabs, numbers] :
+       {std::pair(&pages_, holdings.pages), std::pair(&window_pages_, holdings.window_pages),
+        std::pair(&states_, holdings.states)}) {
+    for (const int32_t number : numbers) {
+      invariant(offset + slabs->slab_bytes() <= total_bytes, "the bytes cover the holdings");
+      copy(*slabs, number, offset);
+      offset += slabs->slab_bytes();
+    }
+  }
+}
+
+void StateMemory::read(const Holdings& holdings, std::span<std::byte> bytes) {
+  each_slab(holdings, bytes.size(), [&](const Slabs& slabs, int32_t number, size_t offset) {
+    std::copy_n(slabs[number], slabs.slab_bytes(), bytes.data() + offset);
+  });
+}
+
+void StateMemory::write(const Holdings& holdings, std::span<const std::byte> bytes) {
+  each_slab(holdings, bytes.size(), [&](Slabs& slabs, int32_t number, size_t offset) {
+    slabs.use(number, false);
+    std::copy_n(bytes.data() + offset, slabs.slab_bytes(), slabs[number]);
+  });
 }
 
 }  // namespace scoria::cpu

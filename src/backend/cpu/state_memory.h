@@ -56,8 +56,12 @@ class StateMemory {
   // To be called before a segment runs.
   void prepare_for(const Segment& segment, ThreadPool& pool);
   void wipe(const Holdings& holdings);
+  void read(const Holdings& holdings, std::span<std::byte> bytes);
+  void write(const Holdings& holdings, std::span<const std::byte> bytes);
 
  private:
+  template <typename Copy>
+  void each_slab(const Holdings& holdings, size_t total_bytes, const Copy& copy);
   void begin_state(const Segment& segment, ThreadPool& pool);
 
   StateLayout layout_;

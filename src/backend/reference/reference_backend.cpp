@@ -1,6 +1,7 @@
 #include "backend/reference/reference_backend.h"
 
 #include <array>
+#include <cstring>
 #include <map>
 
 #include "backend/reference/operations.h"
@@ -189,6 +190,20 @@ class ReferenceProgram final : public Program {
     if (!queue_.defer_wipe(holdings)) zero(holdings);
   }
 
+  void read(const Holdings& holdings, std::span<std::byte> bytes) override {
+    checker_.check(holdings);
+    each_row_of(holdings, bytes.size(), [&](const Row& row, size_t offset) {
+      std::ranges::copy(std::as_bytes(std::span(row)), bytes.data() + offset);
+    });
+  }
+
+  void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
+    checker_.check(holdings);
+    each_row_of(holdings, bytes.size(), [&](Row& row, size_t offset) {
+      std::memcpy(row.data(), bytes.data() + offset, row.size() * sizeof(float));
+    });
+  }
+
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
   void start_profile() override {}
   std::vector<KernelTime> finish_profile() override { return {}; }
@@ -198,6 +213,34 @@ class ReferenceProgram final : public Program {
     std::vector<Output> outputs;
     std::vector<Row> kept_logits;  // what the outputs point into
   };
+
+  // Calls copy(row, offset) for each, with its offset in the caller's bytes. Rows never written are zeros.
+  template <typename Copy>
+  void each_row_of(const Holdings& holdings, size_t total_bytes, const Copy& copy) {
+    size_t offset = 0;
+    const auto visit = [&](Row& row, size_t size) {
+      row.resize(size);
+      invariant(offset + size * sizeof(float) <= total_bytes, "the bytes cover the holdings");
+      copy(row, offset);
+      offset += size * sizeof(float);
+    };
+    const auto visit_page = [&](Page& page, bool is_windowed) {
+      page.resize(graph_.states.size());
+      for (size_t i = 0; i < page.size(); ++i) {
+        const graph::KvState& state = graph_.states[i];
+        if ((state.window > 0) != is_windowed) continue;
+        for (KvEntry& entry : page[i]) {
+          for (Row* row : {&entry.key, &entry.value}) visit(*row, state.heads * state.head_size);
+        }
+      }
+    };
+    for (const int32_t page : holdings.pages) visit_page(memory_.pages[page], false);
+    for (const int32_t page : holdings.window_pages) visit_page(memory_.window_pages[page], true);
+    for (const int32_t state : holdings.states) {
+      for (Row& row : memory_.states.try_emplace(state, zero_state(graph_)).first->second)
+        visit(row, row.size());
+    }
+  }
 
   void zero(const Holdings& holdings) {
     Page blank(graph_.states.size());

@@ -130,6 +130,16 @@ class VulkanProgram final : public Program {
     sequences_.wipe(holdings, memory_, stream_);
   }
 
+  void read(const Holdings& holdings, std::span<std::byte> bytes) override {
+    checker_.check(holdings);
+    sequences_.read(holdings, bytes, memory_, stream_);
+  }
+
+  void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
+    checker_.check(holdings);
+    sequences_.write(holdings, bytes, memory_, stream_);
+  }
+
   int64_t peak_memory_bytes() const override {
     return memory_.allocated_bytes() +
            (device_.adapter.shares_host_memory() ? host_tables_.allocated_bytes() : 0);

@@ -1,7 +1,9 @@
 #include "backend/vulkan/sequence_memory.h"
 
 #include <algorithm>
+#include <cstring>
 
+#include "base/error.h"
 #include "base/integers.h"
 
 namespace scoria::vulkan {
@@ -10,6 +12,7 @@ using graph::KvKind;
 
 // Small enough not to waste memory on a short chat, large enough for 4,096 allocations to hold 256 GiB.
 constexpr int64_t kSlabBytes = int64_t{64} << 20;
+constexpr int64_t kStagingBytes = int64_t{16} << 20;
 
 SequenceMemory::Pool::Pool(int64_t bytes, int items, const Abilities& abilities)
     : item_bytes(bytes),
@@ -62,6 +65,55 @@ void SequenceMemory::wipe(const Holdings& holdings, Memory& memory, Stream& stre
         recorder.fill(pool->region(items[i]), 0);
     }
   });
+}
+
+std::vector<SequenceMemory::Transfer> SequenceMemory::plan_transfers(const Holdings& holdings,
+                                                                     size_t total_bytes, Memory& memory,
+                                                                     Stream& stream) {
+  if (staging_.buffer == VK_NULL_HANDLE) staging_ = memory.allocate(Place::host, kStagingBytes);
+  std::vector<Transfer> transfers;
+  int64_t offset = 0;
+  for (const auto& [pool, items] :
+       {std::pair(&pages_[KvKind::full], holdings.pages),
+        std::pair(&pages_[KvKind::windowed], holdings.window_pages), std::pair(&states_, holdings.states)}) {
+    provide(*pool, items, memory, stream);
+    for (const int32_t item : items) {
+      for (int64_t done = 0; done < pool->item_bytes;) {
+        if (offset % kStagingBytes == 0) transfers.push_back({.offset = offset});
+        Transfer& transfer = transfers.back();
+        const int64_t bytes = std::min(pool->item_bytes - done, kStagingBytes - transfer.bytes);
+        transfer.parts.emplace_back(pool->region(item).part(done, bytes),
+                                    staging_.part(transfer.bytes, bytes));
+        transfer.bytes += bytes;
+        done += bytes;
+        offset += bytes;
+      }
+    }
+  }
+  invariant(offset <= total_bytes, "the bytes cover the holdings");
+  return transfers;
+}
+
+void SequenceMemory::read(const Holdings& holdings, std::span<std::byte> bytes, Memory& memory,
+                          Stream& stream) {
+  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), memory, stream)) {
+    stream.run([&](const Recorder& recorder) {
+      for (const auto& [on_device, staged] : transfer.parts) recorder.copy(on_device, staged);
+    });
+    std::memcpy(bytes.data() + transfer.offset, staging_.mapped, transfer.bytes);
+    std::memset(staging_.mapped, 0, transfer.bytes);
+  }
+}
+
+void SequenceMemory::write(const Holdings& holdings, std::span<const std::byte> bytes, Memory& memory,
+                           Stream& stream) {
+  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), memory, stream)) {
+    std::memcpy(staging_.mapped, bytes.data() + transfer.offset, transfer.bytes);
+    stream.run([&](const Recorder& recorder) {
+      for (const auto& [on_device, staged] : transfer.parts) recorder.copy(staged, on_device);
+    });
+    std::memset(staging_.mapped, 0, transfer.bytes);
+  }
 }
 
 }  // namespace scoria::vulkan

@@ -18,6 +18,9 @@ class SequenceMemory {
   // Makes sure that all that the segment reads or writes exists.
   void provide(const Segment& segment, Memory& memory, Stream& stream);
   void wipe(const Holdings& holdings, Memory& memory, Stream& stream);
+  // Both go through a staging buffer, which they leave zeroed.
+  void read(const Holdings& holdings, std::span<std::byte> bytes, Memory& memory, Stream& stream);
+  void write(const Holdings& holdings, std::span<const std::byte> bytes, Memory& memory, Stream& stream);
 
   // Of the segment's page number `index`.
   Address page_address(const Segment& segment, graph::KvKind kind, int index) const {
@@ -47,6 +50,16 @@ class SequenceMemory {
 
   void provide(Pool& pool, std::span<const int32_t> items, Memory& memory, Stream& stream) const;
 
+  // As much as the staging buffer holds at once.
+  struct Transfer {
+    std::vector<std::pair<Region, Region>> parts;  // on the device, and in the staging buffer
+    int64_t offset = 0;                            // in the caller's bytes
+    int64_t bytes = 0;
+  };
+  std::vector<Transfer> plan_transfers(const Holdings& holdings, size_t total_bytes, Memory& memory,
+                                       Stream& stream);
+
+  Region staging_;  // allocated when it is first needed
   ByKind<Pool> pages_;
   Pool states_;
   int window_;

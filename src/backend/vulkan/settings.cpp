@@ -74,6 +74,16 @@ std::string_view name_of(Tier tier) {
   return kNames[static_cast<int>(tier)];
 }
 
+std::string changed_tuning(const Tuning& tuning) {
+  const Tuning defaults;
+  std::string list;
+  for (const Knob& knob : kKnobs) {
+    if (tuning.*knob.field == defaults.*knob.field) continue;
+    list += formatted("{}{}={}", list.empty() ? "" : ",", knob.name, tuning.*knob.field);
+  }
+  return list;
+}
+
 Settings settings_from_environment() {
   Settings settings;
   std::istringstream list(environment_variable("SCORIA_VULKAN").value_or(""));

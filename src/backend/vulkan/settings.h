@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 
 namespace scoria::vulkan {
@@ -46,6 +47,9 @@ struct Settings {
   bool statistics = false;  // log what the driver says of each kernel: registers, spills
   Tuning tuning;
 };
+
+// Those that differ from the defaults, as SCORIA_VULKAN would list them.
+std::string changed_tuning(const Tuning& tuning);
 
 // The defaults, changed by SCORIA_VULKAN, a list such as "tier=portable,validate=1,tile_tokens=64".
 Settings settings_from_environment();

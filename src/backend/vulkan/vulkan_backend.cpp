@@ -22,12 +22,24 @@ int rank_of(const Adapter& adapter) {
   }
 }
 
+// The pipeline cache's id changes with the driver's compiler, even where its version does not.
+std::string arithmetic_of(const Adapter& adapter, const Settings& settings) {
+  const VkPhysicalDeviceProperties& device = adapter.properties;
+  std::string text =
+      formatted("pci {:04x}:{:04x}, driver {:x} ", device.vendorID, device.deviceID, device.driverVersion);
+  for (const uint8_t byte : device.pipelineCacheUUID) text += formatted("{:02x}", int{byte});
+  text += formatted(", subgroup {}", adapter.abilities.subgroup);
+  const std::string tuning = changed_tuning(settings.tuning);
+  return tuning.empty() ? text : text + ", " + tuning;
+}
+
 DeviceDescription describe(const Instance& instance, const Adapter& adapter, const Settings& settings) {
   return {.id = formatted("vulkan:{}", &adapter - instance.adapters().data()),
           .name = adapter.properties.deviceName,
           .kernels = formatted("{} tier", name_of(limited_by(settings, adapter.abilities).tier)),
           .memory_bytes = instance.free_bytes(adapter),
-          .rank = rank_of(adapter)};
+          .rank = rank_of(adapter),
+          .arithmetic = arithmetic_of(adapter, settings)};
 }
 
 graph::Graph prepared(const graph::Graph& graph) {

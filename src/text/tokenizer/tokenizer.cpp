@@ -140,8 +140,10 @@ struct Tokenizer::Parts {
   Decoder decoder;
 };
 
-Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json)
-    : parts_(load(read_file(tokenizer_json, kMaxFileBytes), printable(tokenizer_json.string()))) {}
+Tokenizer::Tokenizer(const std::filesystem::path& tokenizer_json) : Tokenizer(InputFile(tokenizer_json)) {}
+
+Tokenizer::Tokenizer(const InputFile& tokenizer_json)
+    : parts_(load(read_file(tokenizer_json, kMaxFileBytes), printable(tokenizer_json.path().string()))) {}
 
 Tokenizer Tokenizer::from_json(std::string json) {
   return Tokenizer(load(std::move(json), "tokenizer.json"));

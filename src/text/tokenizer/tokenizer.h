@@ -13,6 +13,8 @@
 
 namespace scoria {
 
+class InputFile;
+
 namespace tokenization {
 class Decoder;
 }
@@ -36,6 +38,7 @@ class Tokenizer {
  public:
   // Throws `invalid_model` for a damaged file, and `unsupported` for one with parts that are not implemented.
   explicit Tokenizer(const std::filesystem::path& tokenizer_json);
+  explicit Tokenizer(const InputFile& tokenizer_json);
   static Tokenizer from_json(std::string json);
 
   // Takes any bytes: ill-formed UTF-8 is read as `repair_utf8` would mend it.

@@ -103,6 +103,35 @@ TEST_P(Hybrid, SnapshotsStayIntactAndResumeTwice) {
   }
 }
 
+TEST_P(Hybrid, MemoryMovesToAnotherProgramAndOtherNumbers) {
+  const graph::Graph graph = small_hybrid(kAffine4);
+  const MemoryEstimate sizes = backend->estimate(graph, kCapacity);
+  Script script = with_memory_for(graph, {.sequences = make_sequences({98}, kDecoderVocabulary)});
+  Sequence& sequence = script.sequences[0];
+  const auto first_64_tokens = [&] {
+    return Holdings{
+        std::span(sequence.pages).first(2), std::span(sequence.window_pages).first(2), {&sequence.state, 1}};
+  };
+  const auto source = backend->compile(graph, kCapacity);
+  sequence.pages = sequence.window_pages = {0, 1, 2, 3};
+  script.steps = {{{0, Role::prompt, 0, 64}}};
+  play(*source, script);
+  std::vector<std::byte> bytes(2 * sizes.page_bytes + 2 * sizes.window_page_bytes + sizes.state_bytes);
+  source->read(first_64_tokens(), bytes);
+  script.steps = {{{0, Role::prompt, 64, 33}}, {{0, Role::generated, 97, 1}}};
+  const Transcript expected = play(*source, script);
+
+  const auto target = backend->compile(graph, kCapacity);
+  sequence.pages = {7, 4, 0, 1};
+  sequence.window_pages = {5, 6, 1, 0};
+  sequence.state = 3;
+  target->write(first_64_tokens(), bytes);
+  std::vector<std::byte> read_back(bytes.size());
+  target->read(first_64_tokens(), read_back);
+  EXPECT_TRUE(read_back == bytes);
+  EXPECT_TRUE(is_identical(play(*target, script), expected));
+}
+
 TEST_P(Hybrid, RolesWhereTheyAgree) {
   if (!backend->roles_agree()) GTEST_SKIP() << "the roles round differently";
   const graph::Graph graph = small_hybrid(kAffine8);

@@ -1,16 +1,18 @@
 #pragma once
 
-namespace scoria::hub {
+namespace scoria {
 
 // A library that is loaded on first use and stays loaded.
 class SharedLibrary {
  public:
-  explicit SharedLibrary(const char* file);
+  // For errors, `purpose` names what needs the library and `remedy` says what to do without it.
+  SharedLibrary(const char* file, const char* purpose, const char* remedy = "install it");
 
   void* symbol(const char* name) const;
 
  private:
   const char* file_;
+  const char* purpose_;
   void* handle_;
 };
 
@@ -20,4 +22,4 @@ class SharedLibrary {
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>((library).symbol(#name))
 // NOLINTEND(bugprone-macro-parentheses)
 
-}  // namespace scoria::hub
+}  // namespace scoria

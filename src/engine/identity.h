@@ -1,0 +1,20 @@
+// What an engine runs, and how: together they decide its bits.
+#pragma once
+
+#include <string>
+
+#include "backend/backend.h"
+#include "checkpoint/model_hash.h"
+#include "scoria/engine.h"
+
+namespace scoria::engine {
+
+HashOptions hash_options(const EngineOptions& options);
+
+// The files to load, hashed and checked if the options ask for that. Otherwise the hash is empty.
+HashedCheckpoint open_checkpoint(const EngineOptions& options);
+
+// For EngineInfo::numerics.
+std::string describe_numerics(const DeviceDescription& device, const EngineOptions& options);
+
+}  // namespace scoria::engine
