@@ -105,6 +105,7 @@ TEST_P(Replies, TakeLongAndRepetitiveText) {
 // SCORIA_FUZZ_SCALE sets the length of the run.
 TEST_P(Replies, SurviveFuzzing) {
   std::vector<std::string> samples;
+  samples.reserve(dialect.examples.size());
   for (const Example& example : dialect.examples) samples.push_back(example.reply);
   int calls = 0;
   for (int round = fuzz_rounds(4000); round > 0; --round) {
