@@ -51,17 +51,34 @@ std::span<const uint32_t> Matcher::mask() {
       states_.item_count() + recognizer_.stack_items() > kItemsPerState * state_limit_) {
     forget_states();
   }
+  const int32_t state = state_within(tokens_.longest_token());
+  KeptMask& kept = place_for(state, false);
+  if (kept.state != state) {
+    compute_mask(state, kept.words);
+    kept.state = state;
+  }
+  return kept.words;
+}
+
+// The present state, as far as the next `characters` can tell.
+int32_t Matcher::state_within(int characters) {
   trial_ = position_;
-  recognizer_.forget_distant_limits(trial_, tokens_.longest_token());
-  const int32_t state = number_of(trial_);
-  auto kept = std::ranges::find(masks_, state, &KeptMask::state);
+  recognizer_.forget_distant_limits(trial_, characters);
+  return number_of(trial_);
+}
+
+// Where this mask is kept, or else the place that was used longest ago, emptied.
+Matcher::KeptMask& Matcher::place_for(int32_t state, bool is_plain_part) {
+  auto kept = std::ranges::find_if(masks_, [&](const KeptMask& mask) {
+    return mask.state == state && mask.is_plain_part == is_plain_part;
+  });
   if (kept == masks_.end()) {
     kept = std::ranges::min_element(masks_, {}, &KeptMask::last_use);
-    compute_mask(state, kept->words);
-    kept->state = state;
+    kept->state = kDead;
+    kept->is_plain_part = is_plain_part;
   }
   kept->last_use = ++uses_;
-  return kept->words;
+  return *kept;
 }
 
 void Matcher::forget_states() {
@@ -172,10 +189,22 @@ void Matcher::walk(std::span<const TokenIndex::Node> trie, int32_t state, TokenM
   }
 }
 
-void Matcher::compute_mask(int32_t state, TokenMask& mask) {
+void Matcher::compute_plain_part(int32_t state, TokenMask& mask) {
   const std::optional<int> plain_length = plain_length_allowed(state);
   mask = tokens_.plain_mask(plain_length.value_or(0));
   if (!plain_length) walk(tokens_.plain_trie(), state, mask);
+}
+
+void Matcher::compute_mask(int32_t state, TokenMask& mask) {
+  // Plain tokens are short, so their part stays the same until a limit is much nearer.
+  if (const int32_t coarser = state_within(TokenIndex::kMaxPlainLength); coarser == state) {
+    compute_plain_part(state, mask);
+  } else {
+    KeptMask& plain = place_for(coarser, true);
+    if (plain.state != coarser) compute_plain_part(coarser, plain.words);
+    plain.state = coarser;
+    mask = plain.words;
+  }
   walk(tokens_.other_trie(), state, mask);
   for (const Item& item : states_[state]) {
     for (const Edge& edge : grammar_.edges(item.state)) {

@@ -41,11 +41,14 @@ class Matcher {
   };
   struct KeptMask {
     int32_t state = kDead;
+    bool is_plain_part = false;
     int64_t last_use = 0;
     TokenMask words;
   };
 
   void forget_states();
+  int32_t state_within(int characters);
+  KeptMask& place_for(int32_t state, bool is_plain_part);
   int32_t number_of(std::span<const Item> position);
   int32_t next(int32_t state, int byte) {
     const int32_t known = transitions_[state][byte];
@@ -57,6 +60,7 @@ class Matcher {
   const PlainStep& plain_step(int32_t state);
   std::optional<int> plain_length_allowed(int32_t state);
   void walk(std::span<const TokenIndex::Node> trie, int32_t state, TokenMask& mask);
+  void compute_plain_part(int32_t state, TokenMask& mask);
   void compute_mask(int32_t state, TokenMask& mask);
 
   const Grammar& grammar_;

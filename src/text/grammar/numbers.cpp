@@ -13,7 +13,7 @@ namespace {
 
 constexpr int kWholeDigits = 19;  // unless a bound has more
 constexpr int kFractionDigits = 20;
-constexpr int kWholeDigitsOfMultiples = 10;  // each costs a state for each remainder
+constexpr int kDigitsOfMultiples = 15;  // which a double holds exactly
 constexpr int kMaxStep = 1000;
 constexpr int kMaxStepDecimals = 9;
 constexpr int kMaxExponent = 99;
@@ -148,7 +148,7 @@ class Reader {
       return shape_.step > 0 ? shape_.step_decimals + 1 : kFractionDigits;
     const bool is_negative = prefix.is_negative;
     if (const int outer = (is_negative ? low_ : high_).whole_digits(is_negative); outer > 0) return outer;
-    return std::max(shape_.step > 0 ? kWholeDigitsOfMultiples : kWholeDigits,
+    return std::max(shape_.step > 0 ? kDigitsOfMultiples - shape_.step_decimals : kWholeDigits,
                     (is_negative ? high_ : low_).whole_digits(is_negative) + 1);
   }
 
@@ -201,7 +201,13 @@ bool NumberShape::contains(long double value) const {
   return remainder == 0;
 }
 
-TextAutomaton decimal_automaton(const NumberShape& shape, Budget& budget) {
+TextAutomaton decimal_automaton(NumberShape shape, Budget& budget) {
+  if (shape.step > 0) {
+    // Comparing with a bound triples the states, so one beyond the digits of a multiple is left out.
+    const auto reach = static_cast<long double>(power_of_ten(kDigitsOfMultiples - shape.step_decimals));
+    if (shape.low.value <= -reach && shape.high.value > -reach / 10) shape.low = NumberShape{}.low;
+    if (shape.high.value >= reach && shape.low.value < reach / 10) shape.high = NumberShape{}.high;
+  }
   constexpr std::string_view kAlphabet = "-.0123456789";
   std::vector<CharacterSet> classes;
   for (const char& character : kAlphabet) classes.push_back(CharacterSet::of({&character, 1}));

@@ -32,7 +32,7 @@ struct NumberShape {
 };
 
 // Those without an exponent, with a bounded number of digits.
-TextAutomaton decimal_automaton(const NumberShape& shape, Budget& budget);
+TextAutomaton decimal_automaton(NumberShape shape, Budget& budget);
 
 // The exponents, of two digits at most, that may follow any mantissa from 1 to 10 with this sign.
 struct ExponentRange {

@@ -240,6 +240,19 @@ class Compiler {
 
 }  // namespace
 
+TextShape shape_of_pattern(const std::string& pattern, Budget& budget) {
+  using Kind = Expression::Kind;
+  if (!pattern.ends_with("}$")) return {{pattern}};
+  const Expression choice = parse_pattern(pattern, budget);
+  const std::vector<Expression>& parts = choice.parts[0].parts;
+  if (choice.parts.size() > 1 || parts.size() != 3 || parts[0].kind != Kind::start ||
+      parts[1].kind != Kind::repeat || parts[1].parts[0].kind != Kind::character) {
+    return {{pattern}};
+  }
+  const int64_t max = parts[1].max == Expression::kUnbounded ? CountRange::kUnbounded : parts[1].max;
+  return {{pattern.substr(0, pattern.rfind('{')) + "*$"}, {parts[1].min, max}};
+}
+
 const TextAutomaton& Patterns::automaton(const std::vector<std::string>& patterns) {
   auto found = compiled_.find(patterns);
   if (found == compiled_.end())

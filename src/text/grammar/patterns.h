@@ -18,6 +18,10 @@ struct TextShape {
   auto operator<=>(const TextShape&) const = default;
 };
 
+// The texts that `pattern` matches. In one such as ^[a-z]{1,200}$ the count becomes a length, which needs no
+// states.
+TextShape shape_of_pattern(const std::string& pattern, Budget& budget);
+
 // Compiles each list of patterns, and each range of numbers, once. Its members throw `invalid_argument`.
 class Patterns {
  public:

@@ -7,14 +7,12 @@
 #include "text/grammar/formats.h"
 #include "text/grammar/grammar.h"
 #include "text/grammar/pattern_syntax.h"
+#include "text/grammar/schema_ambiguity.h"
 #include "text/grammar/schema_document.h"
 #include "text/grammar/schema_pruning.h"
 
 namespace scoria::grammar {
 namespace {
-
-// Of one value, other than constants. All of them are followed at once while it is written.
-constexpr size_t kMaxShapes = 1024;
 
 long double number_of(const OrderedJson& json) {
   if (json.is_number_unsigned()) return json.get<uint64_t>();
@@ -111,10 +109,6 @@ class Reader {
       if ((types & kString) != 0) shapes.emplace_back(text_shape(one));
       if ((types & kArray) != 0) shapes.emplace_back(array_shape(one));
       if ((types & kObject) != 0) shapes.emplace_back(object_shape(one));
-      if (shapes.size() > kMaxShapes) {
-        document_.refuse(*conditions[0].json, "anyOf",
-                         formatted("it makes more than the limit of {} alternatives", kMaxShapes));
-      }
     }
     shapes.insert(shapes.end(), constants.begin(), constants.end());
     return shapes;
@@ -154,26 +148,25 @@ class Reader {
   TextShape text_shape(const Case& one) {
     TextShape shape{.length = counts(one, "minLength", "maxLength")};
     if (!document_.is_strict()) return shape;
-    const auto add = [&](const OrderedJson& schema, const char* keyword, const std::string& pattern) {
-      budget_.spend(std::ssize(pattern) / 8);
-      shape.patterns.push_back(pattern);
-      document_.blaming(schema, keyword, [&] { patterns_.automaton(shape.patterns); });
+    const auto add = [&](const TextShape& part) {
+      shape.patterns.insert(shape.patterns.end(), part.patterns.begin(), part.patterns.end());
+      shape.length = {std::max(shape.length.min, part.length.min),
+                      std::min(shape.length.max, part.length.max)};
+      for (const std::string& pattern : shape.patterns) budget_.spend(std::ssize(pattern) / 8);
+      // Compiled now, while an error can still name its keyword.
+      patterns_.automaton(shape.patterns);
+      if (one.value == nullptr) patterns_.is_satisfiable(shape);
     };
-    for_keyword(one, "format", [&](const OrderedJson& schema, const OrderedJson& name) {
-      const std::optional<TextShape> format = format_shape(name.get_ref<const std::string&>());
-      if (!format)
-        document_.refuse(schema, "format",
-                         formatted("{} is not supported", printable(name.get<std::string>())));
-      for (const std::string& pattern : format->patterns) add(schema, "format", pattern);
-      shape.length.max = std::min(shape.length.max, format->length.max);
+    for_keyword(one, "format", [&](const OrderedJson& schema, const OrderedJson& value) {
+      const auto& name = value.get_ref<const std::string&>();
+      const std::optional<TextShape> format = format_shape(name);
+      if (!format) document_.refuse(schema, "format", formatted("{} is not supported", printable(name)));
+      document_.blaming(schema, "format", [&] { add(*format); });
     });
-    for_keyword(one, "pattern", [&](const OrderedJson& schema, const OrderedJson& pattern) {
-      add(schema, "pattern", pattern.get_ref<const std::string&>());
+    for_keyword(one, "pattern", [&](const OrderedJson& schema, const OrderedJson& value) {
+      document_.blaming(schema, "pattern",
+                        [&] { add(shape_of_pattern(value.get_ref<const std::string&>(), budget_)); });
     });
-    if (shape.length.min > 0 && !shape.patterns.empty() && one.value == nullptr) {
-      document_.blaming(*schema_with(one, "minLength"), "minLength",
-                        [&] { patterns_.is_satisfiable(shape); });
-    }
     return shape;
   }
 
@@ -353,6 +346,7 @@ Schema read_schema(std::string_view json, Strictness strictness, Patterns& patte
   Schema schema = Reader(json, strictness, patterns, budget).read();
   remove_impossible_shapes(schema, patterns, budget);
   if (schema.nodes[Schema::kRoot].empty()) fail(ErrorKind::invalid_argument, "no value fits it");
+  limit_ambiguity(schema, budget);
   return schema;
 }
 

@@ -71,7 +71,7 @@ std::vector<TokenIndex::Node> build_trie(std::vector<Entry>& entries) {
 
 }  // namespace
 
-// All but control characters, quotes, the backslash, ">", and U+2028 and U+2029, which end lines in a
+// All but control characters, quotes, the backslash, "=", ">", and U+2028 and U+2029, which end lines in a
 // pattern.
 std::span<const std::vector<TokenIndex::ByteRange>> TokenIndex::plain_characters() {
   constexpr ByteRange kAny{0x80, 0xBF};
@@ -79,7 +79,7 @@ std::span<const std::vector<TokenIndex::ByteRange>> TokenIndex::plain_characters
       {{']', '~'}},
       {{' ', '!'}},
       {{'?', '['}},
-      {{'(', '='}},
+      {{'(', '<'}},
       {{'#', '&'}},
       {{0xC2, 0xDF}, kAny},
       {{0xE3, 0xEC}, kAny, kAny},

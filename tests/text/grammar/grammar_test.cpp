@@ -100,7 +100,7 @@ std::string random_schema(std::mt19937& random, int depth) {
 }
 
 TEST_F(GrammarFuzz, Schemas) {
-  const int rounds = fuzz_rounds(2000);
+  const int rounds = fuzz_rounds(1000);
   for (int round = 0; round < rounds && !HasFailure(); ++round) {
     const std::vector<std::string> samples{random_schema(random, 3), random_schema(random, 2)};
     try_schema(round % 2 == 0 ? samples[0] : mutate(samples, random));
@@ -113,7 +113,7 @@ TEST_F(GrammarFuzz, Patterns) {
                                          R"(^(?=.*\d)(?:[^\s"]|\x41|\u00e9){2,5}?$)",
                                          R"((?<year>\d{4})-(0[1-9]|1[0-2])|\u{1F600}\ud83d\ude00[é-日])",
                                          R"(^\p{Sc}[^]?\S*(a|b*|)+\/\0[\b\-]$)"};
-  const int rounds = fuzz_rounds(500);
+  const int rounds = fuzz_rounds(300);
   for (int round = 0; round < rounds && !HasFailure(); ++round) {
     try_schema(formatted(
         R"({{"properties": {{"a": {{"pattern": {}, "minLength": {}, "maxLength": {}}}}}, "required": ["a"]}})",

@@ -197,6 +197,8 @@ KEYWORDS = {
     "length of a pattern": (text(pattern="^(abc|de)+$", minLength=7, maxLength=7), ["abcdede"]),
     "classes": (text(pattern=r"^\S\W\D[^\w\s][à-ÿ😀-😎]\s$"), ["a-x!é ", "é b\\😀\n"]),
     "password": (text(pattern=r"^(?=.*\d)(?=.*[A-Z])[!-~]{4,8}$"), ["aB3'", '1"""A']),
+    "long run": (text(pattern=r'^[a-z"}]{3,100000}$', maxLength=30), ["abc", '"}' * 15]),
+    "thousands": ({"type": "integer", "multipleOf": 1000, **SAFE}, [-1000, 1_700_000_000_000]),
     "negative range": (
         {"type": "number", "exclusiveMinimum": -12.25, "maximum": -0.001},
         [-12.2499, -0.001, -3],

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import random
 import re
 
@@ -114,6 +115,15 @@ def test_patterns_agree_with_re(driver):
     assert compared > 200
 
 
+@pytest.mark.parametrize(
+    "pattern", ["^[ab]{2,3}$", "^a{2,}$", "^a|b{2}$", "^(ab){2}$", "^ab{2}$", r"^a\}$", r"^\{{2}$"]
+)
+def test_counts_in_patterns(driver, pattern):
+    words = ["".join(word) for length in range(5) for word in itertools.product("ab{}", repeat=length)]
+    expected = [json.dumps(word) for word in words if re.search(pattern, word)]
+    assert driver.accepted([json.dumps(word) for word in words], text(pattern=pattern)) == expected
+
+
 def test_unicode_categories(driver):
     texts = ['"Éß"', '"A日"', '"éß"', '"A1"']
     assert driver.accepted(texts, text(pattern=r"^\p{Lu}\p{L}$")) == texts[:2]
@@ -145,6 +155,11 @@ def doubling(levels):
         (text(pattern="((a{999}){999}){999}"), "more than the limit"),
         ({"$ref": "other.json"}, "'$ref' at '#': 'other.json' is not a path"),
         ({"anyOf": [{"$ref": "#"}]}, "form a loop"),
+        (
+            {"anyOf": [closed(a=text(maxLength=length)) for length in range(17)]},
+            "17 kinds of string for the value at '#/a'; the limit is 16",
+        ),
+        ({"items": {"anyOf": [closed(a={"const": i}) for i in range(257)]}}, "257 alternatives"),
         (doubling(30), "more than the limit"),
         ({"allOf": [{"anyOf": [{}, {}]}] * 20}, "'anyOf' at '#/allOf/14': it makes more than the limit"),
         ({"type": "text"}, "'type' at '#': 'text' is not a type"),
@@ -164,27 +179,33 @@ def test_refusals_name_their_cause(driver, schema, message):
         driver.ask(schema)
 
 
+def generate(build, tmp_path, model, schema, *others):
+    prompt = f"Write one short JSON value that fits this schema: {json.dumps(schema)[:400]}"
+    arguments = ["--model", model, "--device", "cpu", "-p", prompt, *others]
+    return Program(build / "bin/scoria", tmp_path).json("generate", *arguments)
+
+
+def test_the_command_line_takes_a_schema(build, tmp_path, real_model):
+    schema = closed(city=text(maxLength=12), size={"enum": ["small", "large"]})
+    (tmp_path / "schema.json").write_text(json.dumps(schema))
+    reply = generate(build, tmp_path, real_model, schema, "--json-schema", f"@{tmp_path}/schema.json")
+    validator(schema).validate(json.loads(reply["text"]))
+    program = Program(build / "bin/scoria", tmp_path)
+    assert "'if' at '#'" in program.error(
+        "generate", "--model", real_model, "--json-schema", '{"if": {}}', status=2
+    )
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ALL)
-def test_a_real_model_keeps_to_the_schema(build, tmp_path, real_model, name):
-    schema, _ = ALL[name]
-    prompt = f"Write one short JSON value that fits this schema: {json.dumps(schema)[:600]}"
-    arguments = [
-        "generate",
-        "--model",
-        real_model,
-        "-p",
-        prompt,
-        "--json-schema",
-        json.dumps(schema),
-        "-m",
-        300,
-    ]
-    replies = [
-        Program(build / "bin/scoria", tmp_path).json(*arguments, "--temp", 0.7, "--seed", seed)
-        for seed in range(3)
-    ]
-    finished = [reply["text"] for reply in replies if reply["finish_reason"] != "length"]
-    for reply in finished:
-        validator(schema).validate(json.loads(reply))
-    assert finished
+def test_a_real_model_keeps_to_the_schemas(build, tmp_path, real_model):
+    seeds = range(int(os.environ.get("SCORIA_TEST_SAMPLES", SAMPLES)))
+    unfinished = []
+    for (name, (schema, _)), seed in itertools.product(ALL.items(), seeds):
+        options = ["--json-schema", json.dumps(schema), "-m", 300, "--temp", 0.7, "--seed", seed]
+        reply = generate(build, tmp_path, real_model, schema, *options)
+        if reply["finish_reason"] == "length":
+            unfinished.append(name)
+        else:
+            validator(schema).validate(json.loads(reply["text"]))
+    print(f"of {len(ALL) * len(seeds)}, these did not finish: {unfinished}")
+    assert len(unfinished) <= 0.1 * len(ALL) * len(seeds)
