@@ -41,7 +41,8 @@ def workloads():
     home = {"street": "221 Baker Street", "postcode": "12345-6789"}
     people = [{"name": WORDS[9 * i : 9 * i + 14], "age": i, "home": home, "colour": "red"} for i in range(20)]
     meeting = {"day": "2024-02-29", "start": "2024-12-31T23:59:59Z", "length": "PT1H30M"}
-    call = f"<tool_call>\n<function=tool_7>\n<parameter=content>\n{CODE}\n</parameter>\n</function>\n</tool_call>"
+    parameter = f"<parameter=content>\n{CODE}\n</parameter>\n"
+    call = f"<tool_call>\n<function=tool_7>\n{parameter}</function>\n</tool_call>"
     return {
         "any object": ({"schema": {"type": "object"}}, json.dumps({"people": people}, indent=2)),
         "one record": ({"schema": Person.model_json_schema()}, json.dumps(people[1], indent=2)),
@@ -52,6 +53,10 @@ def workloads():
         "counted pattern": (
             {"schema": text(pattern="^[a-zA-Z ]+$", maxLength=200)},
             json.dumps("the quick brown fox " * 9),
+        ),
+        "repeats in a pattern": (
+            {"schema": text(pattern="^[a-z]+( [a-z]+){0,50}$")},
+            json.dumps("the quick brown fox " * 9 + "jumps"),
         ),
         "text, then a call": ({"tools": many_tools(True), "calls": "xml_parameters"}, WORDS[:2000] + call),
     }
@@ -76,9 +81,7 @@ def main():
                 time = statistics.median(
                     result["compile_us"] + result["token_us"][0][0] for result in results
                 )
-                print(
-                    f"{len(options['tools'])} tools, strict={strict}, {calls}: {time / 1000:.0f} ms to the first mask"
-                )
+                print(f"100 kB of tools, strict={strict}, {calls}: {time / 1000:.0f} ms to the first mask")
 
 
 if __name__ == "__main__":
