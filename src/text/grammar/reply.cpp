@@ -244,7 +244,7 @@ class ReplyBuilder {
     const bool is_gemma = rules_.format.reasoning == ReasoningSyntax::gemma;
     const State answer = grammar_.add_state();
     if (rules_.format.start == ReplyStart::turn) {
-      constrains_answer(rules_) ? grammar_.skip(from, answer) : add_unconstrained_answer(from);
+      grammar_.skip(from, answer);
       from = grammar_.read(builder_.marker(builder_.space(from), reasoning_opener()),
                            is_gemma ? "thought\n" : "");
     }
@@ -252,8 +252,7 @@ class ReplyBuilder {
     return answer;
   }
 
-  // For a reply that skips its reasoning, when only the budget is enforced: anything but the opener begins
-  // it.
+  // When only the budget is enforced, anything may follow but an opener, which would begin more reasoning.
   void add_unconstrained_answer(State from) {
     const State spaced = builder_.space(from);
     const std::string not_opener =
@@ -284,7 +283,7 @@ class ReplyBuilder {
   }
 
   void add_answer(State from) {
-    if (!constrains_answer(rules_)) return grammar_.skip(from, Grammar::kAnything);
+    if (!constrains_answer(rules_)) return add_unconstrained_answer(from);
     State before_calls = builder_.space(from);
     if (json_answer_ && !forces_call(rules_)) {
       grammar_.skip(grammar_.call(before_calls, *json_answer_), end_);
