@@ -36,7 +36,7 @@ std::string read_role(const Field& message, std::initializer_list<std::string_vi
 std::string read_part(const Field& part) {
   if (part.is_string()) return part.required_string();
   const std::string type = part["type"].string().value_or("text");
-  if (type.ends_with("text")) return part["text"].required_string();
+  if (type == "text" || type.ends_with("_text")) return part["text"].required_string();
   if (type == "refusal") return part["refusal"].required_string();
   return formatted("[{} omitted: this model reads only text]", kind_of(type));
 }
