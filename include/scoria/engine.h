@@ -65,6 +65,9 @@ struct EngineOptions {
   std::function<void(const StepRecord&)> on_step;
 
   SpeculationOptions speculation;
+
+  // Once a request has named a tenant, zeroes the device memory that requests have done with.
+  bool wipe_memory = true;
 };
 
 // The devices of this machine, fastest first.
@@ -135,6 +138,10 @@ class Engine {
 
   // Submits and waits. Also throws the error of a request that fails.
   Reply generate(const Request& request);
+
+  // Forgets what is cached for a tenant, and waits until that is wiped. Its open requests go on, and leave
+  // nothing behind. An event callback must not call this.
+  void drop_cache(const std::string& tenant);
 
   // The tokens that a request with this prompt would start from.
   std::vector<Token> tokenize(const Prompt& prompt) const;

@@ -62,6 +62,7 @@ struct ChatPrompt {
   std::vector<Tool> tools;
   ToolChoice tool_choice;
   ReasoningOptions reasoning;
+  std::optional<int64_t> time;  // seconds since 1970, for a template that writes the date; unset is now
 };
 
 // Continued as it is. Markers in it are read as markers; a model that uses BOS gets exactly one.
@@ -90,6 +91,13 @@ struct SamplingOptions {
   std::optional<uint64_t> seed;             // unset is fresh randomness
 };
 
+// Whom a request is served for. Tenants get equal shares of the engine, and nothing from each other's caches.
+struct Tenant {
+  std::string name;                // at most 256 bytes; requests that give none are one tenant
+  std::optional<int> max_running;  // of its requests; the others wait
+  float cache_share = 1;           // 0 to 1: how much of the cache its ended requests may fill
+};
+
 struct Request {
   Prompt prompt;
   // Clamped to the room left in the window; unset is all of that room. 0 only reads the prompt.
@@ -106,11 +114,13 @@ struct Request {
   bool score_prompt = false;  // send a scored event for each prompt token after the first
   bool logits = false;        // attach the whole row of logits to each token's event
 
-  // Requests share cached prompts only within one scope.
+  // Requests share cached prompts only within one tenant and one scope.
   std::string cache_scope;
 
   // A JSON Schema that the reply's text must fit, or empty. Reasoning and tool calls may still come.
   std::string json_schema;
+
+  Tenant tenant;
 };
 
 }  // namespace scoria

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -69,6 +70,14 @@ class Program {
   // states, each of its size in MemoryEstimate. The format is the back end's own, whatever the capacity.
   virtual void read(const Holdings& holdings, std::span<std::byte> bytes) = 0;
   virtual void write(const Holdings& holdings, std::span<const std::byte> bytes) = 0;
+
+  // Zeroes all else that steps leave behind: temporaries, copies of their inputs, outputs and the tokens last
+  // sampled. No step may be in flight. Earlier wipes have finished when it returns.
+  virtual void wipe_scratch() = 0;
+
+  // For tests: shows all its memory but the weights, piece by piece. No step may be in flight.
+  using MemoryReader = std::function<void(std::span<const std::byte>)>;
+  virtual void read_back(const MemoryReader& reader) = 0;
 
   // All that the device has allocated; on the CPU, the process's peak resident memory.
   virtual int64_t peak_memory_bytes() const = 0;

@@ -39,6 +39,7 @@ void QueuedStep::assign(Step step) {
   pages_.clear();
   edits_.clear();
   if (edits > edits_.capacity()) edits_.reserve(2 * edits);
+  most_edits_ = std::max(most_edits_, edits);
   for (std::vector<int32_t>& numbers : to_wipe_) numbers.clear();
   segments_.assign(step.begin(), step.end());
   for (Segment& segment : segments_) {
@@ -57,6 +58,13 @@ void QueuedStep::add_to_wipe(const Holdings& holdings) {
   append(to_wipe_[2], holdings.states);
 }
 
+void QueuedStep::visit_buffers(const BufferVisitor& visit) {
+  segments_.clear();
+  visit(storage_of(segments_));
+  visit(storage_of(tokens_));
+  visit(storage_of(edits_, most_edits_));
+}
+
 void StepQueue::push(Step step) {
   invariant(pushed_ - popped_ < std::ssize(steps_), "a step was read before a third is submitted");
   steps_[pushed_++ % steps_.size()].assign(step);
@@ -71,6 +79,11 @@ bool StepQueue::defer_wipe(const Holdings& holdings) {
   if (pushed_ == popped_) return false;
   steps_[(pushed_ - 1) % steps_.size()].add_to_wipe(holdings);
   return true;
+}
+
+void StepQueue::visit_buffers(const BufferVisitor& visit) {
+  invariant(pushed_ == popped_, "no step is in flight");
+  for (QueuedStep& step : steps_) step.visit_buffers(visit);
 }
 
 }  // namespace scoria

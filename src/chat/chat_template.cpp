@@ -106,7 +106,8 @@ MarkedText ChatTemplate::render(const OrderedJson& messages, const RenderOptions
 }
 
 MarkedText ChatTemplate::render(const Value& messages, const Value& tools, const Value& settings,
-                                std::string_view variables_json, const jinja::Limits& limits) const {
+                                std::string_view variables_json, const jinja::Limits& limits,
+                                std::optional<int64_t> time) const {
   jinja::Variables variables = standard_variables(special_tokens_, messages, tools, true);
   for (const auto& [name, value] : settings.if_dict()->entries()) {
     variables[std::string(name.string().view())] = value;
@@ -117,7 +118,8 @@ MarkedText ChatTemplate::render(const Value& messages, const Value& tools, const
     if (is_given(&given)) add_variables(given, variables);
   }
   const jinja::Template& chosen = !tools.is_none() && tool_use_ ? *tool_use_ : *default_;
-  return chosen.render(variables, std::chrono::system_clock::now(), limits);
+  using Clock = std::chrono::system_clock;
+  return chosen.render(variables, time ? Clock::from_time_t(*time) : Clock::now(), limits);
 }
 
 }  // namespace scoria

@@ -54,7 +54,8 @@ class ChatTemplate {
   // The same, with a generation prompt, for values whose strings already carry their origins. `tools` is a
   // list or none, and `variables_json` a JSON object or empty, which overrides the dict `settings`.
   MarkedText render(const jinja::Value& messages, const jinja::Value& tools, const jinja::Value& settings,
-                    std::string_view variables_json, const jinja::Limits& limits) const;
+                    std::string_view variables_json, const jinja::Limits& limits,
+                    std::optional<int64_t> time = {}) const;
 
   // Followed by that of the template for tools, if there is one.
   std::string_view source() const { return *source_; }

@@ -90,7 +90,8 @@ MarkedText ConversationRenderer::render(const ChatPrompt& prompt) const {
                       .settings = reasoning_settings(prompt.reasoning, traits),
                       .variables_json = prompt.template_variables,
                       .reasoning_key = traits.reasoning_key,
-                      .arguments_as_gemma_text = traits.arguments_as_gemma_text};
+                      .arguments_as_gemma_text = traits.arguments_as_gemma_text,
+                      .time = prompt.time};
   MarkedText instructions;
   if (!input.tools.empty() && !traits.tools)
     instructions = describe_tools(std::exchange(input.tools, {}), form);

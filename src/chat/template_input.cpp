@@ -158,9 +158,9 @@ MarkedText render(const ChatTemplate& chat_template, const TemplateInput& input)
   jinja::Limits limits;
   limits.steps = input.max_steps.value_or(limits.steps);
   const Value tool_list = Value::list(std::move(tools));
-  return without_shields(chat_template.render(Value::list(std::move(messages)),
-                                              input.tools.empty() ? jinja::None{} : tool_list,
-                                              value_of(input.settings), input.variables_json, limits));
+  return without_shields(
+      chat_template.render(Value::list(std::move(messages)), input.tools.empty() ? jinja::None{} : tool_list,
+                           value_of(input.settings), input.variables_json, limits, input.time));
 }
 
 }  // namespace scoria::chat

@@ -33,6 +33,7 @@ struct TemplateInput {
   std::string_view reasoning_key;  // without one, reasoning is left out
   bool arguments_as_gemma_text = false;
   std::optional<int64_t> max_steps;
+  std::optional<int64_t> time;  // as ChatPrompt's
 };
 
 MarkedText literal_text(std::string_view text);

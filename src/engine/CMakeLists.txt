@@ -1,7 +1,7 @@
 scoria_library(engine
-  SOURCES constraint.cpp core.cpp engine.cpp identity.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp
+  SOURCES constraint.cpp core.cpp engine.cpp fair_share.cpp identity.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp
           placement.cpp reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
-          stop_strings.cpp text_codec.cpp validation.cpp
+          stop_strings.cpp text_codec.cpp validation.cpp wiper.cpp
   PUBLIC scoria_grammar scoria_state
   PRIVATE scoria_chat scoria_dialects scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 

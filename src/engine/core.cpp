@@ -110,7 +110,8 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   loop.emplace(*program, StepLoopOptions{.scheduling = placement.scheduling,
                                          .steps_in_flight = placement.steps_in_flight,
                                          .max_queue = options.max_queue,
-                                         .on_step = options.on_step});
+                                         .on_step = options.on_step,
+                                         .wipes = options.wipe_memory});
 }
 
 RequestHandle engine::Core::submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,

@@ -66,6 +66,10 @@ Reply Engine::generate(const Request& request) {
   return reply;
 }
 
+void Engine::drop_cache(const std::string& tenant) {
+  core_->loop->drop_cache(tenant);
+}
+
 std::vector<Token> Engine::tokenize(const Prompt& prompt) const {
   return core_->codec.encode(prompt);
 }

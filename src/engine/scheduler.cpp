@@ -1,7 +1,6 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -34,6 +33,7 @@ SequenceId Scheduler::add(Task task) {
   const SequenceId id = next_id_++;
   Sequence& sequence = sequences_.emplace(id, Sequence{std::move(task)}).first->second;
   sequence.id = id;
+  sequence.owner = shares_.owner_of(sequence.tenant.name);
   sequence.prompt_length = sequence.known();
   invariant(sequence.known() > 0 && sequence.known() + sequence.max_tokens <= options_.capacity.context,
             "a task fits the context");
@@ -41,6 +41,7 @@ SequenceId Scheduler::add(Task task) {
   sequence.end_row = sequence.prompt_length + std::max(sequence.max_tokens - 1, 0);
   sequence.next_output = sequence.score_prompt ? 0 : sequence.prompt_length - 1;
   queue_.push_back(&sequence);
+  shares_.mark_queue_changed();
   admission_is_due_ = true;
   return id;
 }
@@ -52,7 +53,8 @@ int Scheduler::end(SequenceId id) {
   admission_is_due_ = true;
   if (sequence.steps_in_flight > 0) return cached_tokens;
   if (sequence.slot < 0) {
-    queue_.erase(std::ranges::lower_bound(queue_, id, {}, &Sequence::id));
+    std::erase(queue_, &sequence);
+    shares_.mark_queue_changed();
   } else {
     stop_running(sequence, false);
   }
@@ -60,10 +62,27 @@ int Scheduler::end(SequenceId id) {
   return cached_tokens;
 }
 
-void Scheduler::admit() {
+// Returns false if the steps in flight must retire first, so that a sequence can yield to another tenant's.
+bool Scheduler::admit() {
+  shares_.order_queue(queue_);
+  while (!queue_.empty() && !running_.empty()) {
+    Sequence& first = *queue_.front();
+    if (!FairShare::may_start(first) || !FairShare::should_yield(*running_.back(), first)) break;
+    if (!free_slots_.empty() && memory_.unclaimed(running_).covers(memory_.claim_to_admit(first))) {
+      queue_.pop_front();
+      start_running(first);
+    } else {
+      if (steps_in_flight() > 0) return false;
+      first.overtaken = kMaxOvertakes;  // the room is made for it
+      preempt(*running_.back());
+    }
+    shares_.order_queue(queue_);
+  }
+
   Claim unclaimed = memory_.unclaimed(running_);
   for (int place = 0; place < std::min<int>(queue_.size(), kQueueLookahead) && !free_slots_.empty();) {
     Sequence& sequence = *queue_[place];
+    if (!FairShare::may_start(sequence)) break;
     const Claim claim = memory_.claim_to_admit(sequence);
     if (!unclaimed.covers(claim)) {
       if (sequence.has_started || sequence.overtaken >= kMaxOvertakes) break;
@@ -77,12 +96,15 @@ void Scheduler::admit() {
     if (place > 0 && queue_.front()->overtaken >= kMaxOvertakes) break;
   }
   admission_is_due_ = false;
+  return true;
 }
 
 void Scheduler::start_running(Sequence& sequence) {
   sequence.slot = free_slots_.back();
   free_slots_.pop_back();
-  running_.insert(std::ranges::lower_bound(running_, sequence.id, {}, &Sequence::id), &sequence);
+  running_.push_back(&sequence);
+  shares_.count_start(sequence);
+  shares_.order_running(running_);
   if (!std::exchange(sequence.has_started, true)) {
     started_.push_back(sequence.id);
     prompt_tokens_ += sequence.prompt_length;
@@ -94,16 +116,28 @@ void Scheduler::stop_running(Sequence& sequence, bool is_preempted) {
   memory_.stop(sequence, is_preempted);
   free_slots_.push_back(std::exchange(sequence.slot, -1));
   std::erase(running_, &sequence);
+  shares_.order_running(running_);
   admission_is_due_ = true;
 }
 
 void Scheduler::preempt(Sequence& sequence) {
   stop_running(sequence, true);
-  queue_.insert(std::ranges::lower_bound(queue_, sequence.id, {}, &Sequence::id), &sequence);
+  queue_.push_back(&sequence);
   ++preemptions_;
 }
 
-// Gives each sequence, oldest first, pages for its next row, at the expense of the youngest. The youngest
+void Scheduler::drop_cache_of(state::Owner owner) {
+  for (auto& [id, sequence] : sequences_) {
+    if (sequence.owner == owner) sequence.tenant.cache_share = 0;
+  }
+  memory_.trim_cache(owner, 0);
+}
+
+void Scheduler::drop_all_caches() {
+  for (state::Owner owner = 0; owner < shares_.owners(); ++owner) drop_cache_of(owner);
+}
+
+// Gives each sequence, in order, pages for its next row, at the expense of the last. The last
 // itself can only wait. Returns false if the steps in flight must retire first: they may free pages, and
 // only a sequence with none in flight can be preempted.
 bool Scheduler::make_room_for_next_rows() {
@@ -127,7 +161,7 @@ Step Scheduler::plan() {
   for (Sequence* sequence : running_) {
     if (sequence->has_work()) admission_is_due_ |= memory_.adopt(*sequence);
   }
-  if (admission_is_due_) admit();
+  if (admission_is_due_ && !admit()) return {};
   if (!make_room_for_next_rows()) return {};
 
   for (Sequence* sequence : running_) {
@@ -155,9 +189,8 @@ bool Scheduler::next_rows_are_being_written(const Sequence& sequence) {
 void Scheduler::plan_prefill(int rows, int outputs) {
   if (prefilling_.empty()) return;
   const int leaders = planned_steps_ % kOldestFirstPeriod == kOldestFirstPeriod - 1 ? 1 : 0;
-  std::ranges::sort(std::span(prefilling_).subspan(leaders), {}, [](const Sequence* sequence) {
-    return std::tuple(sequence->known() - sequence->planned, sequence->id);
-  });
+  std::iter_swap(prefilling_.begin(), std::ranges::min_element(prefilling_, {}, &Sequence::id));
+  shares_.order_prefill(std::span(prefilling_).subspan(leaders));
 
   bool is_first = true;
   for (Sequence* sequence : prefilling_) {
@@ -171,6 +204,7 @@ void Scheduler::plan_prefill(int rows, int outputs) {
     if (end <= start || next_rows_are_being_written(*sequence)) continue;
 
     plan_rows(*sequence, end);
+    shares_.count_prefill(*sequence, end - start);
     rows -= end - start;
     outputs -= segments_.back().outputs;
     is_first = false;
@@ -256,9 +290,9 @@ SchedulerCounters Scheduler::counters() const {
 
 void Scheduler::check_integrity() const {
   invariant(sequences_.size() == queue_.size() + running_.size(), "each sequence waits or runs");
-  invariant(std::ranges::is_sorted(queue_, {}, &Sequence::id) &&
-                std::ranges::is_sorted(running_, {}, &Sequence::id),
-            "sequences keep their order of arrival");
+  invariant(std::ranges::is_sorted(running_, {}, &Sequence::rank) &&
+                (running_.empty() || running_[0] == std::ranges::min(running_, {}, &Sequence::id)),
+            "sequences run in order of rank, and the oldest is first");
   for (const Sequence* sequence : queue_) {
     invariant(sequence->slot < 0 && sequence->pages.empty() && sequence->window_pages.empty() &&
                   sequence->state == kNoState && sequence->steps_in_flight == 0,

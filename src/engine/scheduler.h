@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/fair_share.h"
 #include "engine/sequence.h"
 #include "engine/sequence_memory.h"
 
@@ -60,6 +61,15 @@ class Scheduler {
   // Takes the outputs of the oldest step. The results last until the next retire().
   std::span<const RowResult> retire(std::span<const Output> outputs);
 
+  // Forgets what is cached for a tenant, or for all. The sequences that they have now will leave nothing.
+  void drop_cache(const std::string& tenant) { drop_cache_of(shares_.owner_of(tenant)); }
+  void drop_all_caches();
+
+  // For Wiper. After list_freed(), take_freed() gives the memory that has been freed since it was last
+  // called.
+  void list_freed() { memory_.list_freed(); }
+  Holdings take_freed() { return memory_.take_freed(); }
+
   int steps_in_flight() const { return static_cast<int>(planned_steps_ - retired_steps_); }
   SchedulerCounters counters() const;
 
@@ -76,11 +86,12 @@ class Scheduler {
   using Flight = std::vector<Part>;
 
   // Who runs.
-  void admit();
+  bool admit();
   void start_running(Sequence& sequence);
   void stop_running(Sequence& sequence, bool is_preempted);
   void preempt(Sequence& sequence);
   bool make_room_for_next_rows();
+  void drop_cache_of(state::Owner owner);
 
   // Steps.
   Flight& flight(int64_t step) { return flights_[step % flights_.size()]; }
@@ -92,8 +103,9 @@ class Scheduler {
   SchedulerOptions options_;
   SequenceMemory memory_;
   std::unordered_map<SequenceId, Sequence> sequences_;
-  std::deque<Sequence*> queue_;     // oldest first
-  std::vector<Sequence*> running_;  // oldest first
+  FairShare shares_;  // orders these two; with one tenant, oldest first
+  std::deque<Sequence*> queue_;
+  std::vector<Sequence*> running_;
   std::vector<int> free_slots_;
   SequenceId next_id_ = 0;
   bool admission_is_due_ = false;  // something has changed since the queue was last looked at

@@ -9,10 +9,12 @@
 #include "backend/step.h"
 #include "engine/logit_edits.h"
 #include "engine/snapshot_plan.h"
+#include "scoria/request.h"
+#include "state/prefix_cache.h"
 
 namespace scoria::engine {
 
-// Rises with the order of arrival, which is also the order of priority.
+// Rises with the order of arrival, which within a tenant is also the order of priority.
 using SequenceId = int64_t;
 
 struct SchedulerOptions {
@@ -36,15 +38,18 @@ struct Task {
   bool keep_logits = false;  // of generated tokens
   Sampling sampling;         // without edits
   LogitEdits edits;
-  std::string cache_scope;
+  std::string cache_scope;      // from full_scope(), so no two tenants have the same
   std::vector<int> boundaries;  // from find_boundaries(); may be empty
   // Keeps `sampling.masks` alive until the last step that may ask it has retired.
   std::shared_ptr<Constraint> constraint;
+  Tenant tenant;
 };
 
 // Row r takes token r in, and its logits predict token r + 1.
 struct Sequence : Task {
   SequenceId id = 0;
+  state::Owner owner = 0;
+  int rank = 0;  // FairShare's
   int prompt_length = 0;
   int end_row = 0;      // one past the last row that it may ever need
   int next_output = 0;  // the first row whose logits are wanted and not yet planned

@@ -1,6 +1,7 @@
 #include "engine/sequence_memory.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -92,6 +93,28 @@ void SequenceMemory::stop(Sequence& sequence, bool is_preempted) {
   sequence.published = 0;
   sequence.behind_window = 0;
   sequence.planned = 0;
+  if (sequence.tenant.cache_share < 1) trim_cache(sequence.owner, sequence.tenant.cache_share);
+}
+
+void SequenceMemory::trim_cache(state::Owner owner, float share) {
+  const auto share_of = [&](int total) {
+    return static_cast<int>(std::ceil(share * static_cast<float>(total)));
+  };
+  for (const int32_t page : cache_.trim(owner, share_of(cache_.size()))) snapshots_.forget(page);
+  if (!takes_snapshots()) return;
+  const int seats = is_recurrent() ? options_.capacity.states : options_.capacity.window_pages / window_span_;
+  snapshots_.trim([&](int32_t page) { return cache_.is_idle(page) && cache_.owner(page) == owner; },
+                  share_of(seats));
+}
+
+void SequenceMemory::list_freed() {
+  cache_.list_freed();
+  snapshots_.window_pages().list_freed();
+  snapshots_.states().list_freed();
+}
+
+Holdings SequenceMemory::take_freed() {
+  return {cache_.take_freed(), snapshots_.window_pages().take_freed(), snapshots_.states().take_freed()};
 }
 
 state::PageKey SequenceMemory::key_of(const Sequence& sequence, int page_index, int32_t parent) const {
@@ -129,7 +152,7 @@ bool SequenceMemory::publish_pages(Sequence& sequence, int pages) {
   if (!options_.prefix_cache || sequence.published >= pages) return false;
   for (; sequence.published < pages; ++sequence.published) {
     int32_t& page = sequence.pages[sequence.published];
-    const int32_t shared = cache_.publish(page, next_key(sequence));
+    const int32_t shared = cache_.publish(page, next_key(sequence), sequence.owner);
     if (shared == page) continue;
     if (Spent* spent = spent_by(sequence)) {
       spent->pages.push_back(page);

@@ -83,6 +83,13 @@ class SequenceMemory {
   // Takes what the rows up to `end` need, and names it in `segment`, whose step is the sequence's last.
   void extend(Sequence& sequence, int end, Segment& segment);
 
+  // Evicts what no sequence holds of an owner's cache, beyond its `share` of all the pages and seats.
+  void trim_cache(state::Owner owner, float share);
+
+  // As PagePool's, for every kind of memory.
+  void list_freed();
+  Holdings take_freed();
+
   MemoryCounters counters() const;
   void check_integrity(Running running) const;
 

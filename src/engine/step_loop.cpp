@@ -26,7 +26,10 @@ bool call_guarded(const char* name, const Function& function, Argument&& argumen
 }  // namespace
 
 StepLoop::StepLoop(Program& program, StepLoopOptions options)
-    : program_(program), options_(std::move(options)), scheduler_(options_.scheduling) {
+    : program_(program),
+      options_(std::move(options)),
+      places_(int64_t{options_.max_queue} + options_.scheduling.capacity.sequences),
+      scheduler_(options_.scheduling) {
   const Capacity& capacity = options_.scheduling.capacity;
   published_ =
       totals_ = {.pages = capacity.pages, .window_pages = capacity.window_pages, .states = capacity.states};
@@ -50,12 +53,11 @@ std::shared_ptr<Control> StepLoop::submit(Task task, ReplyWriter writer, EventCa
     const std::lock_guard lock(mutex_);
     if (failure_) throw Error(*failure_);
     if (is_stopping_) fail(ErrorKind::overloaded, "the engine is shutting down and takes no more requests");
-    if (open_requests_ >= int64_t{options_.max_queue} + options_.scheduling.capacity.sequences) {
+    if (!places_.try_take(job->tenant)) {
       fail(ErrorKind::overloaded, "the queue is full, with {} requests running or waiting; try again later",
-           open_requests_);
+           places_.held_by(job->tenant));
     }
     arrivals_.push_back(std::move(job));
-    ++open_requests_;
   }
   wake_.notify_one();
   return control;
@@ -75,6 +77,14 @@ void StepLoop::run_between_steps(std::function<void()> action) {
   done.get();
 }
 
+void StepLoop::drop_cache(const std::string& tenant) {
+  run_between_steps([&] {
+    scheduler_.drop_cache(tenant);
+    wiper_.wipe_all();
+    send_events();  // there are none, but the counters have changed
+  });
+}
+
 Statistics StepLoop::statistics() const {
   const std::lock_guard lock(mutex_);
   Statistics statistics = published_;
@@ -88,17 +98,40 @@ void StepLoop::run() {
     end_cancelled_jobs();
     if (!ended_.empty()) send_events();
     try {
-      const bool may_submit = actions_.empty() && scheduler_.steps_in_flight() < options_.steps_in_flight;
+      const bool may_submit = actions_.empty() && scheduler_.steps_in_flight() < options_.steps_in_flight &&
+                              !wiper_.is_scratch_due(totals_.steps);
       if (!failure_ && !(may_submit && submit_step()) && scheduler_.steps_in_flight() > 0) retire_step();
     } catch (const std::exception& error) {
       fail_device(error.what());
     }
     while (failure_ && !jobs_.empty()) end_job(jobs_.begin(), jobs_.begin()->second->writer.fail(*failure_));
     send_events();
+    wipe_if_due();
     if (failure_ || scheduler_.steps_in_flight() == 0) {
       for (std::packaged_task<void()>& action : actions_) action();
       actions_.clear();
     }
+  }
+  wipe_at_exit();
+}
+
+void StepLoop::wipe_if_due() {
+  const bool has_rested = std::exchange(has_rested_, false);
+  if (failure_ || scheduler_.steps_in_flight() > 0) return;
+  try {
+    if (has_rested || wiper_.is_scratch_due(totals_.steps)) wiper_.wipe_all();
+  } catch (const std::exception& error) {
+    fail_device(error.what());
+  }
+}
+
+void StepLoop::wipe_at_exit() {
+  if (failure_) return;
+  try {
+    scheduler_.drop_all_caches();
+    wiper_.wipe_all();
+  } catch (const std::exception& error) {
+    warn(formatted("the device failed before its memory was wiped: {}", error.what()));
   }
 }
 
@@ -106,13 +139,20 @@ void StepLoop::run() {
 bool StepLoop::take_arrivals() {
   std::unique_lock lock(mutex_);
   const auto has_work = [&] {
-    return open_requests_ > 0 || !pending_actions_.empty() || (!failure_ && scheduler_.steps_in_flight() > 0);
+    return places_.total() > 0 || !pending_actions_.empty() ||
+           (!failure_ && scheduler_.steps_in_flight() > 0);
   };
-  wake_.wait(lock, [&] { return has_work() || is_stopping_; });
+  const auto should_wake = [&] { return has_work() || is_stopping_; };
+  if (wiper_.has_scratch_to_wipe() && !failure_) {
+    has_rested_ = !wake_.wait_for(lock, Wiper::kScratchIdleTime, should_wake);
+    if (has_rested_) return true;
+  }
+  wake_.wait(lock, should_wake);
   if (!has_work()) return false;
 
   for (std::unique_ptr<Job>& job : arrivals_) {
     if (job->control->is_cancelled) *any_cancelled_ = true;  // the signal may have come and gone already
+    if (options_.wipes && !job->tenant.empty()) wiper_.turn_on();
     const SequenceId id = scheduler_.add(std::move(job->task));
     jobs_.emplace(id, std::move(job));
   }
@@ -151,6 +191,8 @@ bool StepLoop::submit_step() {
   totals_.batch_size = record.sequences;
   if (ahead == 0) probe_.step_began(now);
   send_events();  // there are none, but the counters should not lag by a step that is computed in submit()
+  // Whatever else writes pages or states must do this first too, or a later wipe would undo it.
+  wiper_.wipe_freed();
   program_.submit(step);
   return true;
 }
@@ -198,6 +240,7 @@ void StepLoop::end_job(Jobs::iterator job, Event last) {
   ended_.push_back(std::move(job->second));
   jobs_.erase(job);
   ++totals_.requests;
+  wiper_.note_ended_request(totals_.steps);
 }
 
 // Counters go first: whoever has seen a request's last event finds it counted, and its place free.
@@ -218,7 +261,7 @@ void StepLoop::send_events() {
   {
     const std::lock_guard lock(mutex_);
     published_ = totals_;
-    open_requests_ -= static_cast<int64_t>(ended_.size());
+    for (const std::unique_ptr<Job>& job : ended_) places_.give_back(job->tenant);
   }
   for (auto& [job, event] : outbox_) {
     if (!call_guarded("an event callback", job->on_event, std::move(event))) job->control->cancel();

@@ -17,6 +17,7 @@
 #include "engine/reply_writer.h"
 #include "engine/scheduler.h"
 #include "engine/stall_probe.h"
+#include "engine/wiper.h"
 #include "scoria/engine.h"
 
 namespace scoria::engine {
@@ -38,6 +39,7 @@ struct StepLoopOptions {
   int steps_in_flight = 1;
   int max_queue = 0;
   std::function<void(const StepRecord&)> on_step;
+  bool wipes = false;  // once a task names a tenant
 };
 
 class StepLoop {
@@ -55,6 +57,9 @@ class StepLoop {
   // Runs `action` on the loop's thread with no step in flight, and waits for it.
   void run_between_steps(std::function<void()> action);
 
+  // As Engine::drop_cache.
+  void drop_cache(const std::string& tenant);
+
   Statistics statistics() const;
   Health health() const { return probe_.read(); }
 
@@ -64,6 +69,7 @@ class StepLoop {
     ReplyWriter writer;
     EventCallback on_event;
     std::shared_ptr<Control> control;
+    std::string tenant = task.tenant.name;
     Constraint* constraint = task.constraint.get();  // the scheduler owns it for as long as it gives results
   };
   using Jobs = std::unordered_map<SequenceId, std::unique_ptr<Job>>;
@@ -74,6 +80,8 @@ class StepLoop {
   bool submit_step();
   void retire_step();
   void fail_device(std::string_view cause);
+  void wipe_if_due();
+  void wipe_at_exit();
   void end_job(Jobs::iterator job, Event last);
   void send_events();
 
@@ -87,13 +95,15 @@ class StepLoop {
   std::condition_variable wake_;
   std::vector<std::unique_ptr<Job>> arrivals_;
   std::vector<std::packaged_task<void()>> pending_actions_;
-  int64_t open_requests_ = 0;
+  QueuePlaces places_;
   bool is_stopping_ = false;
   std::optional<Error> failure_;  // written only by the loop's thread, which may read it without the mutex
   Statistics published_;
 
   // The loop's own.
   Scheduler scheduler_;
+  Wiper wiper_{program_, scheduler_};
+  bool has_rested_ = false;  // for long enough that a wipe holds up nobody
   Jobs jobs_;
   std::vector<std::packaged_task<void()>> actions_;
   std::array<StepRecord, Program::kStepsInFlight> records_;  // by index, modulo their number

@@ -18,6 +18,7 @@ constexpr int kMaxStopStrings = 256;
 constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxTopLogprobs = 1024;
 constexpr int kMaxScopeBytes = 1024;
+constexpr int kMaxTenantBytes = 256;
 // A bias this large decides the draw at any temperature, and keeps a logit finite.
 constexpr float kMaxBias = 1e6F;
 // Below this a draw is greedy in all but name, and dividing by the temperature could overflow.
@@ -88,6 +89,11 @@ void validate_tokens(std::span<const Token> tokens, int vocabulary, const char* 
   }
 }
 
+// The length says where the name ends, whatever either part holds.
+std::string full_scope(const std::string& tenant, const std::string& cache_scope) {
+  return formatted("{}:{}{}", tenant.size(), tenant, cache_scope);
+}
+
 Task make_task(const Request& request, std::vector<Token> tokens, const EngineInfo& info) {
   const int context = info.memory.context;
   if (tokens.empty()) fail(ErrorKind::invalid_argument, "the prompt is empty; expected at least one token");
@@ -100,6 +106,9 @@ Task make_task(const Request& request, std::vector<Token> tokens, const EngineIn
   validate_tokens(tokens, info.model.vocabulary, "the prompt");
   within("top_logprobs", request.top_logprobs, 0, kMaxTopLogprobs);
   within("the length of cache_scope", request.cache_scope.size(), 0, kMaxScopeBytes);
+  within("the length of the tenant's name", request.tenant.name.size(), 0, kMaxTenantBytes);
+  within("max_running", request.tenant.max_running.value_or(1), 1, kMaxInt);
+  within("cache_share", request.tenant.cache_share, 0, 1);
   within("the number of stop strings", request.stop.size(), 0, kMaxStopStrings);
   for (const std::string& stop : request.stop)
     within("a stop string's length", stop.size(), 0, kMaxStopBytes);
@@ -110,7 +119,8 @@ Task make_task(const Request& request, std::vector<Token> tokens, const EngineIn
       .score_prompt = request.score_prompt,
       .keep_logits = request.logprobs || request.top_logprobs > 0 || request.logits,
       .sampling = resolve(request.sampling, info.model.sampling_defaults),
-      .cache_scope = request.cache_scope,
+      .cache_scope = full_scope(request.tenant.name, request.cache_scope),
+      .tenant = request.tenant,
   };
   task.edits =
       LogitEdits(task.sampling, finite_bias(request.sampling.logit_bias, info.model.vocabulary), tokens);

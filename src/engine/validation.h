@@ -17,4 +17,7 @@ void validate_tokens(std::span<const Token> tokens, int vocabulary, const char* 
 // Checks the request, whose prompt is `tokens`, and fills in its defaults.
 Task make_task(const Request& request, std::vector<Token> tokens, const EngineInfo& info);
 
+// What every cache must key on. A tenant's scopes all begin with full_scope(tenant, ""), and no other's do.
+std::string full_scope(const std::string& tenant, const std::string& cache_scope);
+
 }  // namespace scoria::engine

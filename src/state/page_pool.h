@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <queue>
+#include <span>
 #include <vector>
 
 namespace scoria::state {
@@ -17,12 +18,20 @@ class PagePool {
   int free_pages() const { return size_ - untouched_from_ + static_cast<int>(returned_.size()); }
 
   int32_t take();
-  void give_back(int32_t page) { returned_.push(page); }
+  void give_back(int32_t page);
+
+  // Starts a list of the pages that are given back, with those that already have been.
+  void list_freed();
+  // Those listed since the last call, even if they have been taken again. They last until the next call.
+  std::span<const int32_t> take_freed();
 
  private:
   int size_;
   int32_t untouched_from_ = 0;
   std::priority_queue<int32_t, std::vector<int32_t>, std::greater<>> returned_;
+  bool lists_freed_ = false;
+  std::vector<int32_t> freed_;
+  std::vector<int32_t> reported_;
 };
 
 }  // namespace scoria::state

@@ -17,12 +17,28 @@ int32_t PrefixCache::allocate() {
 void PrefixCache::evict() {
   invariant(!idle_.empty(), "a page is available");
   const Rank victim = *idle_.begin();
-  idle_.erase(idle_.begin());
   floor_ = std::max(floor_, victim.worth);
-  index_.erase(*entries_[victim.page].key);
-  entries_[victim.page] = {};
-  pool_.give_back(victim.page);
+  free_idle(victim.page);
+}
+
+void PrefixCache::free_idle(int32_t page) {
+  Entry& entry = entries_[page];
+  idle_.erase(entry.rank);
+  --idle_counts_[entry.owner];
+  index_.erase(*entry.key);
+  entry = {};
+  pool_.give_back(page);
   ++evictions_;
+}
+
+// The floor stays, so that one owner's limit does not age the pages of the others.
+std::vector<int32_t> PrefixCache::trim(Owner owner, int limit) {
+  std::vector<int32_t> freed;
+  for (auto next = idle_.begin(); owner < idle_counts_.size() && idle_counts_[owner] > limit;) {
+    const int32_t page = (next++)->page;
+    if (entries_[page].owner == owner) free_idle(freed.emplace_back(page));
+  }
+  return freed;
 }
 
 std::optional<int32_t> PrefixCache::find(const PageKey& key) const {
@@ -33,18 +49,23 @@ std::optional<int32_t> PrefixCache::find(const PageKey& key) const {
 void PrefixCache::hold(int32_t page) {
   Entry& entry = entries_[page];
   invariant(entry.key.has_value(), "only published pages are shared");
-  if (entry.holders++ == 0) idle_.erase(entry.rank);
+  if (entry.holders++ > 0) return;
+  idle_.erase(entry.rank);
+  --idle_counts_[entry.owner];
 }
 
-int32_t PrefixCache::publish(int32_t page, PageKey key) {
+int32_t PrefixCache::publish(int32_t page, PageKey key, Owner owner) {
   Entry& entry = entries_[page];
   invariant(entry.holders == 1 && !entry.key, "a page is published once, by its writer");
   const int height = key.parent == kNoPage ? 0 : entries_[key.parent].rank.height - 1;
   const auto [place, is_new] = index_.try_emplace(std::move(key), page);
   if (is_new) {
     entry.key = place;
+    entry.owner = owner;
+    if (owner >= idle_counts_.size()) idle_counts_.resize(owner + 1);
     entry.rank = {.height = height, .page = page};
   } else {
+    invariant(entries_[place->second].owner == owner, "no two owners have the same key");
     hold(place->second);
   }
   return place->second;
@@ -64,6 +85,7 @@ void PrefixCache::release(std::span<const int32_t> pages) {
     if (--entry.holders > 0) continue;
     if (entry.key) {
       idle_.insert(entry.rank);
+      ++idle_counts_[entry.owner];
     } else {
       pool_.give_back(page);
     }
@@ -76,6 +98,7 @@ void PrefixCache::check_integrity(std::span<const int32_t> held) const {
   int taken = 0;
   int published = 0;
   int idle = 0;
+  std::vector<int> idle_counts(idle_counts_.size());
   for (int32_t page = 0; page < entries_.size(); ++page) {
     const Entry& entry = entries_[page];
     invariant(entry.holders == holders[page], "holders are counted");
@@ -86,6 +109,7 @@ void PrefixCache::check_integrity(std::span<const int32_t> held) const {
     }
     ++published;
     idle += entry.holders == 0 ? 1 : 0;
+    idle_counts.at(entry.owner) += entry.holders == 0 ? 1 : 0;
     invariant((*entry.key)->second == page, "a key leads to its page");
     invariant(idle_.contains(entry.rank) == (entry.holders == 0), "exactly the idle pages can be evicted");
     if (const int32_t parent_page = (*entry.key)->first.parent; parent_page != kNoPage) {
@@ -95,6 +119,7 @@ void PrefixCache::check_integrity(std::span<const int32_t> held) const {
     }
   }
   invariant(published == index_.size() && idle == idle_.size(), "no key outlives its page");
+  invariant(idle_counts == idle_counts_, "idle pages are counted for their owners");
   invariant(taken + pool_.free_pages() == size(), "no page is lost");
 }
 

@@ -16,6 +16,9 @@
 
 namespace scoria::state {
 
+// Numbers the tenants from 0.
+using Owner = int32_t;
+
 // All that decides a full page's bits on one program. Keys are compared whole, so no hash can collide.
 struct PageKey {
   int32_t parent = kNoPage;         // the published page that holds the tokens before these
@@ -40,6 +43,9 @@ class PrefixCache {
   int idle_pages() const { return static_cast<int>(idle_.size()); }
   int available_pages() const { return pool_.free_pages() + idle_pages(); }
   int64_t evictions() const { return evictions_; }
+  // As PagePool's.
+  void list_freed() { pool_.list_freed(); }
+  std::span<const int32_t> take_freed() { return pool_.take_freed(); }
 
   // A page to write into: a free one, or else an evicted one. One must be available.
   int32_t allocate();
@@ -52,7 +58,11 @@ class PrefixCache {
 
   // Makes a full page findable, and returns it. If another page has that key already, returns that one, now
   // held as well, and the caller should release its own.
-  int32_t publish(int32_t page, PageKey key);
+  int32_t publish(int32_t page, PageKey key, Owner owner);
+  Owner owner(int32_t page) const { return entries_[page].owner; }
+
+  // Frees an owner's idle pages, in the order of eviction, until it has at most `limit`. Returns them.
+  std::vector<int32_t> trim(Owner owner, int limit);
 
   // Drops one holder from each page. Published pages must come as a whole prefix, in one call.
   void release(std::span<const int32_t> pages);
@@ -77,14 +87,17 @@ class PrefixCache {
     int holders = 0;
     std::optional<Index::iterator> key;  // if published
     Rank rank;
+    Owner owner = 0;
   };
 
   void evict();
+  void free_idle(int32_t page);
 
   PagePool pool_;
   std::vector<Entry> entries_;  // by page, up to the highest one ever taken
   Index index_;
   std::set<Rank> idle_;
+  std::vector<int> idle_counts_;  // by owner
   int64_t floor_ = 0;
   int64_t releases_ = 0;
   int64_t evictions_ = 0;

@@ -19,6 +19,9 @@ class SharedPool {
   // Free, or there for the price of evicting snapshots.
   int available() const { return size() - in_use_; }
   bool has_free() const { return pool_.free_pages() > 0; }
+  // As PagePool's.
+  void list_freed() { pool_.list_freed(); }
+  std::span<const int32_t> take_freed() { return pool_.take_freed(); }
 
   int users(int32_t item) const { return counts_[item].users; }
   int keepers(int32_t item) const { return counts_[item].keepers; }

@@ -1,6 +1,7 @@
 #include "state/snapshot_store.h"
 
 #include <algorithm>
+#include <tuple>
 #include <utility>
 
 #include "base/error.h"
@@ -122,6 +123,15 @@ void SnapshotStore::forget(int32_t page) {
   if (found == entries_.end()) return;
   erase(found);
   ++evictions_;
+}
+
+void SnapshotStore::trim(const std::function<bool(int32_t page)>& counted, int limit) {
+  std::vector<std::tuple<int64_t, int64_t, int32_t>> ranked;
+  for (const auto& [page, entry] : entries_) {
+    if (counted(page)) ranked.emplace_back(entry.worth(), entry.serial, page);
+  }
+  std::ranges::sort(ranked, std::greater());
+  for (size_t i = limit; i < ranked.size(); ++i) forget(std::get<2>(ranked[i]));
 }
 
 std::vector<int32_t> SnapshotStore::check_integrity(std::span<const int32_t> used_window_pages,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -65,6 +66,9 @@ class SnapshotStore {
 
   // For a page that has left the cache.
   void forget(int32_t page);
+
+  // Of the snapshots after pages that are `counted`, keeps the `limit` that are worth most.
+  void trim(const std::function<bool(int32_t page)>& counted, int limit);
 
   // Aborts unless the books balance, and returns the pages that have snapshots. The lists name each window
   // page and state once for each of its users.

@@ -8,7 +8,7 @@ scoria_test(scheduler
   LIBRARIES scoria_engine_fixtures)
 scoria_test(reply SOURCES reply_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(engine
-  SOURCES engine_test.cpp invariance_test.cpp ../backend/conformance/allocation_count.cpp
+  SOURCES engine_test.cpp invariance_test.cpp tenants_test.cpp ../backend/conformance/allocation_count.cpp
   LIBRARIES scoria_engine_fixtures)
 
 # The example in the manual is built as it stands there.

@@ -102,6 +102,18 @@ class HashProgram final : public Program {
     });
   }
 
+  void wipe_scratch() override {
+    require(queued_.empty(), "no step is in flight when scratch is wiped");
+    std::ranges::fill(last_sampled_, 0);
+    returned_ = {};
+    if (device_.on_wipe_scratch) device_.on_wipe_scratch();
+  }
+
+  void read_back(const MemoryReader& reader) override {
+    reader(std::as_bytes(std::span(last_sampled_)));
+    for (const auto* cells : {&cells_, &window_cells_, &states_}) reader(std::as_bytes(std::span(*cells)));
+  }
+
   int64_t peak_memory_bytes() const override { return static_cast<int64_t>(cells_.size()); }
   void start_profile() override { require(queued_.empty(), "no step is in flight when a profile starts"); }
   std::vector<KernelTime> finish_profile() override {

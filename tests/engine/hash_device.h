@@ -33,6 +33,7 @@ struct HashDevice {
   std::function<void()> on_compile;
   std::function<void(Step)> on_submit;
   std::function<void()> on_wait;
+  std::function<void()> on_wipe_scratch;
   // May replace the token that a row gives.
   std::function<std::optional<int32_t>(int position, int32_t input)> script;
 };

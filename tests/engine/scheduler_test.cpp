@@ -2,10 +2,13 @@
 
 #include <gtest/gtest.h>
 
+#include <cstring>
 #include <map>
 #include <random>
 
 #include "engine/hash_device.h"
+#include "engine/validation.h"
+#include "engine/wiper.h"
 
 namespace scoria::engine {
 namespace {
@@ -25,6 +28,7 @@ struct Ask {
   Sampling sampling;
   std::map<int32_t, float> bias;
   std::string scope;
+  Tenant tenant;
 };
 
 struct Answer {
@@ -61,8 +65,9 @@ class Rig {
                        .keep_logits = true,
                        .sampling = ask.sampling,
                        .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
-                       .cache_scope = ask.scope,
-                       .boundaries = find_boundaries(ask.prompt, {&kEndOfTurn, 1}, is_marker)});
+                       .cache_scope = full_scope(ask.tenant.name, ask.scope),
+                       .boundaries = find_boundaries(ask.prompt, {&kEndOfTurn, 1}, is_marker),
+                       .tenant = ask.tenant});
     std::vector<LogitEdit> bias;
     bias.reserve(ask.bias.size());
     for (const auto& [token, amount] : ask.bias) bias.push_back({.token = token, .bias = amount});
@@ -91,6 +96,7 @@ class Rig {
       ++steps;
       for (const Segment& segment : step) rows[segment.role] += static_cast<int64_t>(segment.tokens.size());
       if (on_step) on_step(step);
+      if (wiper_) wipe_before(step);
       program_->submit(step);
     } else if (scheduler.steps_in_flight() > 0) {
       for (const RowResult& result : scheduler.retire(program_->wait())) take(result);
@@ -112,6 +118,17 @@ class Rig {
     return answers.at(id);
   }
 
+  void start_wiping() { wiper_.emplace(*program_, scheduler).turn_on(); }
+
+  bool is_blank_once_caches_are_dropped() {
+    scheduler.drop_all_caches();
+    scheduler.check_integrity();
+    wiper_->wipe_all();
+    bool is_blank = true;
+    program_->read_back([&](std::span<const std::byte> bytes) { is_blank &= is_zero(bytes); });
+    return is_blank;
+  }
+
   struct Open {
     testing::ExpectedRun expected;
     int position;  // of the next result
@@ -127,6 +144,32 @@ class Rig {
   std::function<void(Step)> on_step;
 
  private:
+  static bool is_zero(std::span<const std::byte> bytes) {
+    return bytes.empty() ||
+           (bytes[0] == std::byte{0} && std::memcmp(&bytes[0], &bytes[1], bytes.size() - 1) == 0);
+  }
+
+  // Also checks that what the step begins to write holds nothing of an earlier sequence.
+  void wipe_before(Step step) {
+    wiper_->wipe_freed();
+    std::vector<std::span<const std::byte>> pools;  // slots, pages, window pages, states
+    program_->read_back([&](std::span<const std::byte> bytes) { pools.push_back(bytes); });
+    const auto require_blank = [&](int pool, size_t item, size_t cells) {
+      const size_t size = cells * sizeof(uint64_t);
+      if (item * size < pools[pool].size() && !is_zero(pools[pool].subspan(item * size, size))) {
+        throw std::logic_error("a sequence gets memory that was not wiped");
+      }
+    };
+    for (const Segment& segment : step) {
+      const size_t end = segment.start + segment.tokens.size();
+      for (size_t i = ceil_div(segment.start, kPageTokens); i * kPageTokens < end; ++i) {
+        require_blank(1, segment.pages[i], kPageTokens);
+        if (!segment.window_pages.empty()) require_blank(2, segment.window_pages[i], kPageTokens);
+      }
+      if (segment.state_after != segment.state_before) require_blank(3, segment.state_after, 1);
+    }
+  }
+
   void take(const RowResult& result) {
     Open& sequence = open.at(result.sequence);
     const int position = sequence.position++;
@@ -140,6 +183,7 @@ class Rig {
 
   testing::HashDevice device_;
   std::unique_ptr<Program> program_;
+  std::optional<Wiper> wiper_;
   int depth_;
 };
 
@@ -513,6 +557,104 @@ TEST(Scheduler, WindowsThatOutgrowTheirPagesArePreempted) {
   EXPECT_GT(rig.scheduler.counters().preemptions, 0);
 }
 
+const Tenant kAda = {.name = "ada"};
+const Tenant kBob = {.name = "bob"};
+
+TEST(Tenants, NoScopeReachesAnothersCache) {
+  Rig rig(options_with(32));
+  rig.answer({.prompt = text(100, 0), .scope = "m", .tenant = kAda});
+  for (const auto& [name, scope] :
+       {std::pair("bob", "m"), {"adam", ""}, {"", "adam"}, {"", "3:adam"}, {"ada", ""}}) {
+    EXPECT_EQ(rig.answer({.prompt = text(100, 0), .scope = scope, .tenant = {name}}).cached_tokens, 0)
+        << name;
+  }
+  EXPECT_EQ(rig.rows[Role::prompt], 600);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .scope = "m", .tenant = kAda}).cached_tokens, 96);
+}
+
+TEST(Tenants, AFloodDoesNotDelayAnother) {
+  // Short of slots, and then short of pages.
+  for (const auto& [pages, sequences] : {std::pair(100, 4), {8, 16}}) {
+    Rig rig(options_with(pages, sequences));
+    for (unsigned seed = 0; seed < 40; ++seed) {
+      rig.add({.prompt = text(20, seed), .max_tokens = 100, .tenant = kAda});
+    }
+    while (rig.steps < 5) rig.turn();
+    const SequenceId other = rig.add({.prompt = text(20, 99), .max_tokens = 10, .tenant = kBob});
+    rig.run();
+    // It runs in the next ten steps, and one more is submitted before the last is read.
+    EXPECT_EQ(rig.answers[other].last_step, 5 + 10 + 1) << pages << " pages";
+  }
+}
+
+TEST(Tenants, TakeTurnsAtOneSlot) {
+  Rig rig(options_with(8, 1));
+  for (const Tenant& tenant : {kAda, kAda, kAda, kBob, kBob})
+    rig.add({.prompt = text(5, 0), .tenant = tenant});
+  rig.run();
+  std::vector<int64_t> steps;
+  for (const auto& [id, answer] : rig.answers) steps.push_back(answer.last_step);
+  EXPECT_EQ(steps, (std::vector<int64_t>{1, 3, 5, 2, 4}));
+}
+
+TEST(Tenants, ShareTheRowsOfPrefill) {
+  Rig rig(options_with(200, 8, 2048));
+  for (unsigned seed = 0; seed < 100; ++seed) rig.add({.prompt = text(128, seed), .tenant = kAda});
+  const SequenceId other = rig.add({.prompt = text(16 * 128, 99), .max_tokens = 0, .tenant = kBob});
+  rig.run();
+  EXPECT_NEAR(rig.answers[other].last_step, 2 * 16 + 1, 1) << "it gets every other step";
+}
+
+TEST(Tenants, RunNoMoreThanTheirLimit) {
+  Rig rig(options_with(100, 8));
+  for (unsigned seed = 0; seed < 6; ++seed) {
+    rig.add({.prompt = text(5, seed), .max_tokens = 10, .tenant = {.name = "ada", .max_running = 2}});
+  }
+  rig.add({.prompt = text(5, 0), .max_tokens = 30, .tenant = kBob});
+  rig.on_step = [](Step step) { EXPECT_LE(step.size(), 3); };
+  rig.run();
+  EXPECT_LE(rig.steps, 33);
+}
+
+TEST(Tenants, APlaceInTheQueueIsLeftForEach) {
+  QueuePlaces places(6);
+  const auto take_all = [&](const char* tenant) {
+    while (places.try_take(tenant)) {
+    }
+    return places.held_by(tenant);
+  };
+  EXPECT_EQ(take_all("ada"), 6);
+  EXPECT_EQ(take_all("bob"), 3);
+  EXPECT_EQ(take_all("cyd"), 2);
+  for (int i = 0; i < 5; ++i) places.give_back("ada");
+  EXPECT_EQ(take_all("ada"), 2);
+}
+
+TEST_P(Snapshots, ATenantFillsOnlyItsShare) {
+  options = options_with(40, 4, 256);
+  Rig rig = open(8);
+  const Ask kept = {.prompt = text(100, 0), .tenant = kBob};
+  rig.answer(kept);
+  const Tenant limited = {.name = "ada", .cache_share = 0.25};
+  for (unsigned seed = 1; seed <= 60; ++seed) rig.answer({.prompt = text(100, seed), .tenant = limited});
+  EXPECT_EQ(rig.scheduler.counters().pages_cached, 3 + 10);
+  EXPECT_EQ(rig.scheduler.counters().snapshots, 1 + (layers.recurrent ? 2 : 3))
+      << "spare window pages make a ninth seat";
+  EXPECT_EQ(rig.answer(kept).cached_tokens, 96);
+}
+
+TEST_P(Snapshots, DroppingACacheTakesWhatRunsAndSparesOthers) {
+  Rig rig = open();
+  for (const Tenant& tenant : {kAda, kBob}) rig.answer({.prompt = text(100, 0), .tenant = tenant});
+  rig.add({.prompt = text(100, 0) + text(70, 1), .max_tokens = 20, .tenant = kAda});
+  for (int turn = 0; turn < 6; ++turn) rig.turn();
+  rig.scheduler.drop_cache("ada");
+  rig.run();
+  EXPECT_EQ(rig.scheduler.counters().pages_cached, 3);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .tenant = kAda}).cached_tokens, 0);
+  EXPECT_EQ(rig.answer({.prompt = text(100, 0), .tenant = kBob}).cached_tokens, 96);
+}
+
 // Often a cut, a repeat or a continuation of an earlier conversation, and often near a page boundary.
 Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int context, bool long_reply) {
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
@@ -536,13 +678,20 @@ Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int con
   return ask;
 }
 
-// The rounds go through every mix of layers.
+// The first asks most, and the others have limits.
+Tenant random_tenant(std::mt19937& random) {
+  const Tenant others[] = {{.name = "bob", .max_running = 2}, {.name = "cyd", .cache_share = 0.2F}};
+  return random() % 2 == 0 ? kAda : others[random() % 2];
+}
+
+// The rounds go through every mix of layers. Further rounds have tenants, and wipe.
 TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
   constexpr int kRounds = 200;
+  constexpr int kTenantRounds = 70;
   int64_t hits_on_snapshots = 0;
   SchedulerCounters totals;
   int64_t cancellations = 0;
-  for (unsigned round = 0; round < kRounds; ++round) {
+  for (unsigned round = 0; round < kRounds + kTenantRounds; ++round) {
     SCOPED_TRACE(round);
     std::mt19937 random(round);
     const Layers layers = round % 7 == 0 ? Layers{} : kMixes[round % 7 - 1].layers;
@@ -557,11 +706,16 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
     options.ignore_roles = round % 3 == 0;
     Rig rig(options, round % 5 == 0 ? 1 : 2, layers.full);
 
+    const bool has_tenants = round >= kRounds;
+    if (has_tenants) rig.start_wiping();
     const bool is_crowded = round % 4 == 1;  // with long replies that run out of pages
     std::vector<Tokens> history(6);
     for (int events = 0; events < 100'000 / kRounds;) {
       if (rig.open.size() < 12 && random() % 4 == 0) {
-        rig.add(random_ask(random, history, context, is_crowded || random() % 16 == 0));
+        Ask ask = random_ask(random, history, context, is_crowded || random() % 16 == 0);
+        if (has_tenants) ask.tenant = random_tenant(random);
+        if (has_tenants && random() % 64 == 0) rig.scheduler.drop_cache(random_tenant(random).name);
+        rig.add(ask);
         ++events;
       } else if (!rig.open.empty() && random() % (is_crowded ? 200 : 24) == 0) {
         rig.end(std::next(rig.open.begin(), random() % rig.open.size())->first);
@@ -578,6 +732,7 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
     totals.evictions += rig.scheduler.counters().evictions;
     totals.snapshot_evictions += rig.scheduler.counters().snapshot_evictions;
     (round % 7 == 0 ? totals.cached_tokens : hits_on_snapshots) += rig.scheduler.counters().cached_tokens;
+    EXPECT_TRUE(!has_tenants || rig.is_blank_once_caches_are_dropped());
   }
   // The run means something only if it went down these paths often.
   EXPECT_GT(cancellations, 5'000);

@@ -19,7 +19,7 @@ PageKey key_of(int32_t parent, int32_t token) {
 void remember(PrefixCache& cache, int32_t token, int length) {
   std::vector<int32_t> pages;
   for (int32_t parent = kNoPage; pages.size() < length; pages.push_back(parent)) {
-    parent = cache.publish(cache.allocate(), key_of(parent, token));
+    parent = cache.publish(cache.allocate(), key_of(parent, token), 0);
   }
   cache.check_integrity(pages);
   cache.release(pages);
@@ -44,7 +44,7 @@ TEST(PagePool, GivesTheLowestFreePage) {
 TEST(PrefixCache, FindsAPageOnlyByItsWholeKey) {
   PrefixCache cache(4);
   const PageKey key = key_of(kNoPage, 7);
-  const int32_t page = cache.publish(cache.allocate(), key);
+  const int32_t page = cache.publish(cache.allocate(), key, 0);
   EXPECT_EQ(cache.find(key), page);
 
   std::vector<PageKey> others(4, key);
@@ -57,9 +57,9 @@ TEST(PrefixCache, FindsAPageOnlyByItsWholeKey) {
 
 TEST(PrefixCache, ADuplicateYieldsToThePageThatCameFirst) {
   PrefixCache cache(2);
-  const int32_t first = cache.publish(cache.allocate(), key_of(kNoPage, 7));
+  const int32_t first = cache.publish(cache.allocate(), key_of(kNoPage, 7), 0);
   const int32_t second = cache.allocate();
-  EXPECT_EQ(cache.publish(second, key_of(kNoPage, 7)), first);
+  EXPECT_EQ(cache.publish(second, key_of(kNoPage, 7), 0), first);
   cache.release({&second, 1});
   cache.check_integrity(std::vector{first, first});
   EXPECT_EQ(cache.available_pages(), 1);

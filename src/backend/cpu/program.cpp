@@ -86,6 +86,16 @@ class CpuProgram final : public Program {
     memory_.write(holdings, bytes);
   }
 
+  void wipe_scratch() override {
+    visit_scratch([](std::span<std::byte> buffer) { std::ranges::fill(buffer, std::byte{0}); });
+    for (const std::function<void()>& reset : resets_) reset();
+  }
+
+  void read_back(const MemoryReader& reader) override {
+    visit_scratch(reader);
+    memory_.read_back(reader);
+  }
+
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
 
   void start_profile() override { profiling_ = true; }
@@ -110,6 +120,15 @@ class CpuProgram final : public Program {
     bool fed_back;
     std::span<const uint32_t> mask;
   };
+
+  void visit_scratch(const BufferVisitor& visit) {
+    queue_.visit_buffers(visit);
+    visit({scratch_.data(), static_cast<size_t>(plan_.scratch_bytes())});
+    visit(storage_of(last_sampled_));
+    visit(storage_of(masks_));
+    visit(storage_of(rows_));
+    visit(storage_of(outputs_));
+  }
 
   Activations at(Value value) const {
     const graph::Placement& placement = plan_.arena[value];
@@ -144,10 +163,12 @@ class CpuProgram final : public Program {
 
   // Reads each row from the checkpoint when a token needs it.
   Call bind_unpacked(const graph::Embed& op) {
-    std::vector<MatrixRows> windows(plan_.threads);
-    for (MatrixRows& window : windows) window.read(*op.table, 0, 1);  // takes its memory now
-    return {.run = [this, op, windows = std::move(windows), out = at(op.output),
-                    total = width(op.output)]() mutable {
+    std::vector<MatrixRows>& windows = table_windows_.emplace_back(plan_.threads);
+    resets_.emplace_back([&windows, table = op.table] {
+      for (MatrixRows& window : windows) window.read(*table, 0, 1);
+    });
+    resets_.back()();  // takes their memory now
+    return {.run = [this, op, &windows, out = at(op.output), total = width(op.output)] {
       workspace_.for_each_row(rows_of(op.output), kRowRun, [&](int row, int thread) {
         windows[thread].read(*op.table, rows_[row].token, 1);
         windows[thread].dequantize(0, std::span(out.row(row), total));
@@ -353,7 +374,9 @@ class CpuProgram final : public Program {
   const Workspace workspace_;
   StateMemory memory_;
   const Weights weights_;
-  std::deque<RotationTable> rotations_;  // calls point into it
+  std::deque<RotationTable> rotations_;                // calls point into it
+  std::deque<std::vector<MatrixRows>> table_windows_;  // likewise; by thread
+  std::vector<std::function<void()>> resets_;          // make those forget which token they last held
   std::vector<Call> calls_;
 
   StepQueue queue_;

@@ -29,6 +29,10 @@ void Slabs::wipe(std::span<const int32_t> numbers) {
   }
 }
 
+void Slabs::read_back(const Program::MemoryReader& reader) const {
+  reader({memory_.data(), used_.size() * slab_bytes_});
+}
+
 StateLayout::StateLayout(const graph::Graph& graph) {
   for (const graph::KvState& state : graph.states) {
     int64_t& bytes = state.window > 0 ? window_page_bytes : page_bytes;
@@ -116,6 +120,10 @@ void StateMemory::write(const Holdings& holdings, std::span<const std::byte> byt
     slabs.use(number, false);
     std::copy_n(bytes.data() + offset, slabs.slab_bytes(), slabs[number]);
   });
+}
+
+void StateMemory::read_back(const Program::MemoryReader& reader) const {
+  for (const Slabs* slabs : {&pages_, &window_pages_, &states_}) slabs->read_back(reader);
 }
 
 }  // namespace scoria::cpu

@@ -21,6 +21,7 @@ class Slabs {
 
   void use(int32_t number, bool poison_if_new);
   void wipe(std::span<const int32_t> numbers);
+  void read_back(const Program::MemoryReader& reader) const;
 
  private:
   int64_t slab_bytes_;
@@ -58,6 +59,7 @@ class StateMemory {
   void wipe(const Holdings& holdings);
   void read(const Holdings& holdings, std::span<std::byte> bytes);
   void write(const Holdings& holdings, std::span<const std::byte> bytes);
+  void read_back(const Program::MemoryReader& reader) const;
 
  private:
   template <typename Copy>

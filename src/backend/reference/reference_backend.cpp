@@ -3,6 +3,7 @@
 #include <array>
 #include <cstring>
 #include <map>
+#include <ranges>
 
 #include "backend/reference/operations.h"
 #include "backend/reference/sampler.h"
@@ -204,6 +205,23 @@ class ReferenceProgram final : public Program {
     });
   }
 
+  void wipe_scratch() override {
+    visit_scratch([](std::span<std::byte> buffer) { std::ranges::fill(buffer, std::byte{0}); });
+  }
+
+  void read_back(const MemoryReader& reader) override {
+    visit_scratch(reader);
+    for (const auto* pages : {&memory_.pages, &memory_.window_pages}) {
+      for (const KvEntry& entry : *pages | std::views::values | std::views::join | std::views::join) {
+        reader(std::as_bytes(std::span(entry.key)));
+        reader(std::as_bytes(std::span(entry.value)));
+      }
+    }
+    for (const Row& layer : memory_.states | std::views::values | std::views::join) {
+      reader(std::as_bytes(std::span(layer)));
+    }
+  }
+
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
   void start_profile() override {}
   std::vector<KernelTime> finish_profile() override { return {}; }
@@ -240,6 +258,13 @@ class ReferenceProgram final : public Program {
       for (Row& row : memory_.states.try_emplace(state, zero_state(graph_)).first->second)
         visit(row, row.size());
     }
+  }
+
+  void visit_scratch(const BufferVisitor& visit) {
+    queue_.visit_buffers(visit);
+    visit(storage_of(last_sampled_));
+    visit(storage_of(returned_.outputs, returned_.outputs.size()));
+    for (Row& logits : returned_.kept_logits) visit(storage_of(logits, logits.size()));
   }
 
   void zero(const Holdings& holdings) {

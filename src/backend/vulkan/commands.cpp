@@ -48,23 +48,36 @@ Stream::Stream(Device& device) : device_(device) {
                     {.sType = VK_STRUCTURE_TYPE_SEMAPHORE_CREATE_INFO, .pNext = &type}, "create a semaphore");
 }
 
-Owned<VkCommandBuffer> Stream::record(const Recording& recording) {
+Stream::~Stream() {
+  await(last_);
+}
+
+VkCommandBuffer Stream::allocate_commands() const {
   const Api& api = device_.api;
   const VkCommandBufferAllocateInfo request{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
                                             .commandPool = pool_.get(),
                                             .commandBufferCount = 1};
   VkCommandBuffer commands = VK_NULL_HANDLE;
   check(api.AllocateCommandBuffers(device_.handle(), &request, &commands), "allocate a command buffer");
-  Owned<VkCommandBuffer> owned(commands, [this](VkCommandBuffer buffer) {
+  return commands;
+}
+
+Owned<VkCommandBuffer> Stream::record(const Recording& recording) {
+  Owned<VkCommandBuffer> owned(allocate_commands(), [this](VkCommandBuffer buffer) {
     await(last_);  // fails at once on a lost device, whose buffers may be freed
     device_.api.FreeCommandBuffers(device_.handle(), pool_.get(), 1, &buffer);
   });
+  record_into(owned.get(), recording);
+  return owned;
+}
+
+void Stream::record_into(VkCommandBuffer commands, const Recording& recording) const {
+  const Api& api = device_.api;
   const VkCommandBufferBeginInfo begin{.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
                                        .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT};
   check(api.BeginCommandBuffer(commands, &begin), "record commands");
   recording(Recorder(api, commands));
   check(api.EndCommandBuffer(commands), "record commands");
-  return owned;
 }
 
 Stream::Ticket Stream::submit(std::span<const VkCommandBuffer> commands) {
@@ -103,6 +116,23 @@ void Stream::run(const Recording& recording) {
   });
   VkCommandBuffer commands = owned.get();
   wait(submit({&commands, 1}));
+}
+
+void Stream::post(const Recording& recording) {
+  // More than can be pending beside the steps in flight, so the oldest has finished by the time it must go.
+  constexpr size_t kKeptBuffers = 8;
+  if (posted_.size() == kKeptBuffers) {
+    wait(posted_.front().ticket);
+    device_.api.FreeCommandBuffers(device_.handle(), pool_.get(), 1, &posted_.front().commands);
+    posted_.erase(posted_.begin());
+  }
+  VkCommandBuffer commands = allocate_commands();
+  record_into(commands, [&](const Recorder& recorder) {
+    recorder.full_barrier();
+    recording(recorder);
+    recorder.full_barrier();
+  });
+  posted_.push_back({commands, submit({&commands, 1})});
 }
 
 Stopwatch::Stopwatch(const Device& device, int marks)

@@ -30,6 +30,9 @@ class Stream {
   using Recording = std::function<void(const Recorder&)>;
 
   explicit Stream(Device& device);
+  ~Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
 
   // A command buffer that may be submitted again while it runs. Its destruction waits for all submissions, so
   // declare it after the stream and everything that its commands use.
@@ -40,14 +43,24 @@ class Stream {
 
   // Records, submits and waits, with a full barrier on either side.
   void run(const Recording& recording);
+  // The same without waiting, so that the steps in flight stay so.
+  void post(const Recording& recording);
 
  private:
   VkResult await(Ticket ticket) const;
+  VkCommandBuffer allocate_commands() const;
+  void record_into(VkCommandBuffer commands, const Recording& recording) const;
+
+  struct Posted {
+    VkCommandBuffer commands;
+    Ticket ticket;
+  };
 
   Device& device_;
   Owned<VkCommandPool> pool_;
   Owned<VkSemaphore> timeline_;
   Ticket last_ = 0;
+  std::vector<Posted> posted_;  // oldest first; the pool frees those that remain
 };
 
 // Device timestamps.

@@ -81,6 +81,7 @@ Region Memory::allocate(Place place, int64_t bytes) {
     region.mapped = static_cast<std::byte*>(mapped);
   }
   blocks_.push_back(std::move(block));
+  regions_.push_back(region);
   allocated_bytes_ += needs.size;
   return region;
 }

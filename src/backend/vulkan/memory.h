@@ -39,6 +39,8 @@ class Memory {
   std::vector<Region> allocate_packed(std::span<const int64_t> sizes);
 
   int64_t allocated_bytes() const { return allocated_bytes_; }
+  // One for each allocation, oldest first.
+  std::span<const Region> blocks() const { return regions_; }
 
  private:
   struct Block {
@@ -50,6 +52,7 @@ class Memory {
 
   const Device& device_;
   std::vector<Block> blocks_;
+  std::vector<Region> regions_;
   int64_t allocated_bytes_ = 0;
 };
 

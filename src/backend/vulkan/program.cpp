@@ -82,6 +82,7 @@ class VulkanProgram final : public Program {
         stopwatch_(device, 2 * kPassesInFlight),
         stream_(device) {
     const Weights weights(graph, device.abilities, memory_, host_tables_);
+    weight_blocks_ = memory_.blocks().size();
     const std::vector<Region> scratch = memory_.allocate_packed(layout_.scratch_bytes);
     allocate_host_memory(capacity);
     const std::vector<const Stage*> stages =
@@ -138,6 +139,25 @@ class VulkanProgram final : public Program {
   void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
     checker_.check(holdings);
     sequences_.write(holdings, bytes, memory_, stream_);
+  }
+
+  void wipe_scratch() override {
+    invariant(returned_ == submitted_, "no step is in flight");
+    stream_.run([&](const Recorder& recorder) {
+      for (const Region& block : memory_.blocks().subspan(weight_blocks_)) {
+        if (!sequences_.owns(block)) recorder.fill(block, 0);
+      }
+    });
+    for (StepResults& results : results_) std::ranges::fill(results.outputs, Output{});
+  }
+
+  void read_back(const MemoryReader& reader) override {
+    for (const Region& block : memory_.blocks().subspan(weight_blocks_)) {
+      Memory staging(device_);
+      const Region copy = staging.allocate(Place::host, block.bytes);
+      stream_.run([&](const Recorder& recorder) { recorder.copy(block, copy); });
+      reader({copy.mapped, static_cast<size_t>(copy.bytes)});
+    }
   }
 
   int64_t peak_memory_bytes() const override {
@@ -370,6 +390,7 @@ class VulkanProgram final : public Program {
   const int vocabulary_;
   Memory memory_;
   Memory host_tables_;
+  size_t weight_blocks_ = 0;  // the first of memory_
   SequenceMemory sequences_;
   PassWriter writer_;
   WaitingMasks masks_;

@@ -59,7 +59,7 @@ void SequenceMemory::wipe(const Holdings& holdings, Memory& memory, Stream& stre
                             std::pair(&pages_[KvKind::windowed], holdings.window_pages),
                             std::pair(&states_, holdings.states)};
   for (const auto& [pool, items] : parts) provide(*pool, items, memory, stream);
-  stream.run([&](const Recorder& recorder) {
+  stream.post([&](const Recorder& recorder) {
     for (const auto& [pool, items] : parts) {
       for (size_t i = 0; i < items.size() && pool->item_bytes > 0; ++i)
         recorder.fill(pool->region(items[i]), 0);
@@ -114,6 +114,12 @@ void SequenceMemory::write(const Holdings& holdings, std::span<const std::byte> 
     });
     std::memset(staging_.mapped, 0, transfer.bytes);
   }
+}
+
+bool SequenceMemory::owns(const Region& block) const {
+  return std::ranges::any_of(
+      std::array{&pages_[KvKind::full], &pages_[KvKind::windowed], &states_},
+      [&](const Pool* pool) { return std::ranges::count(pool->slabs, block.buffer, &Region::buffer) > 0; });
 }
 
 }  // namespace scoria::vulkan

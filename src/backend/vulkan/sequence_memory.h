@@ -21,6 +21,8 @@ class SequenceMemory {
   // Both go through a staging buffer, which they leave zeroed.
   void read(const Holdings& holdings, std::span<std::byte> bytes, Memory& memory, Stream& stream);
   void write(const Holdings& holdings, std::span<const std::byte> bytes, Memory& memory, Stream& stream);
+  // Whether an allocation is one of its slabs.
+  bool owns(const Region& block) const;
 
   // Of the segment's page number `index`.
   Address page_address(const Segment& segment, graph::KvKind kind, int index) const {

@@ -5,6 +5,7 @@
 #include "backend/conformance/allocation_count.h"
 #include "backend/conformance/conformance.h"
 #include "backend/conformance/seeded_weights.h"
+#include "support/residue.h"
 
 namespace scoria::testing {
 namespace {
@@ -55,6 +56,24 @@ TEST_P(Hybrid, ChunkingsThreadsAndPlacements) {
     sequence.window_pages = {3, 39, 0, 21, 4, 1, 20};
     EXPECT_TRUE(is_identical(play(*program, script), expected));
   }
+}
+
+TEST_P(Hybrid, WipingLeavesNothingAndBreaksNothing) {
+  const graph::Graph graph = small_hybrid(kAffine4);
+  const auto program = backend->compile(graph, kCapacity);
+  const auto residue = [&] { return residue_of(*program).size(); };
+  const Script script = one_sequence(graph, 70, 73, 64);
+  const Transcript expected = play(*program, script);
+  const int64_t at_first = residue();
+
+  const Sequence& sequence = script.sequences[0];
+  program->wipe({sequence.pages, sequence.window_pages, {&sequence.state, 1}});
+  const int64_t in_scratch = residue();
+  EXPECT_GT(at_first, in_scratch);
+  EXPECT_GT(in_scratch, 0);
+  program->wipe_scratch();
+  EXPECT_EQ(residue(), 0);
+  EXPECT_TRUE(is_identical(play(*program, script), expected));
 }
 
 TEST_P(Hybrid, BatchesOfMixedLengthsAndRoles) {

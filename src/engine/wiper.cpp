@@ -1,0 +1,28 @@
+#include "engine/wiper.h"
+
+#include <utility>
+
+namespace scoria::engine {
+
+void Wiper::turn_on() {
+  if (!std::exchange(is_on_, true)) scheduler_.list_freed();
+}
+
+void Wiper::wipe_freed() {
+  if (!is_on_) return;
+  const Holdings freed = scheduler_.take_freed();
+  if (!freed.pages.empty() || !freed.window_pages.empty() || !freed.states.empty()) program_.wipe(freed);
+}
+
+void Wiper::note_ended_request(int64_t steps) {
+  if (is_on_ && !scratch_due_) scratch_due_ = steps + kScratchSteps;
+}
+
+void Wiper::wipe_all() {
+  if (!is_on_) return;
+  scratch_due_.reset();
+  wipe_freed();
+  program_.wipe_scratch();
+}
+
+}  // namespace scoria::engine
