@@ -53,6 +53,20 @@ void ModelFlags::define_engine(Flags& flags) {
                "Use seeded weights in the model's shapes; MODEL may then be a config file");
 }
 
+void ModelFlags::define_disk_cache(Flags& flags) {
+  DiskCacheOptions& cache = engine.disk_cache;
+  flags.add({.names = "--cache-dir",
+             .value = "FOLDER",
+             .help = "Keep prompts' state on disk, and reuse it after a restart",
+             .read = [&cache](const std::string& given) {
+               if (given.empty())
+                 fail(ErrorKind::invalid_argument, "--cache-dir is empty; expected a folder");
+               cache.folder = given;
+             }});
+  flags.bytes("--cache-size", cache.budget_bytes, "The most that the folder holds (default 10GB)");
+  flags.text("--cache-key-file", "FILE", cache.key_file, "Encrypt the folder with the secret in this file");
+}
+
 EngineOptions ModelFlags::resolve() const {
   DownloadMeter meter;
   EngineOptions options = engine;

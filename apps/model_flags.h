@@ -21,6 +21,9 @@ struct ModelFlags {
   // All but the flag that names the model.
   void define_engine(Flags& flags);
 
+  // For the commands that reuse prompts.
+  void define_disk_cache(Flags& flags);
+
   // Downloads the model if the cache lacks it, and returns options that an Engine can start from.
   EngineOptions resolve() const;
 };

@@ -96,6 +96,7 @@ void add_alias(std::vector<Entry>& entries, const std::string& alias) {
 
 void ServedModelFlags::define(Flags& flags) {
   model.define_engine(flags);
+  model.define_disk_cache(flags);
   EngineOptions& engine = model.engine;
   flags.number("--max-batch", engine.max_batch, 1, kMaxBatch, "Requests that run at once (default 64)");
   flags.number("--max-queue", engine.max_queue, 0, kMaxQueue,

@@ -1,4 +1,5 @@
 add_subdirectory(base)
+add_subdirectory(crypto)
 add_subdirectory(checkpoint)
 add_subdirectory(backend)
 add_subdirectory(models)

@@ -140,6 +140,7 @@ void run(const Options& options) {
 Action define_chat(Flags& flags) {
   const auto options = std::make_shared<Options>();
   options->model.define(flags);
+  options->model.define_disk_cache(flags);
   flags.text("--prompt,-p", "TEXT", options->first_message,
              "The first message; - reads all of standard input");
   flags.toggle("--ignore-chat-template", options->ignore_chat_template,

@@ -67,6 +67,7 @@ void run(const Options& options) {
 Action define_generate(Flags& flags) {
   const auto options = std::make_shared<Options>();
   options->model.define(flags);
+  options->model.define_disk_cache(flags);
   flags.text("--prompt,-p", "TEXT", options->prompt, "The prompt; - reads standard input (default: hello)");
   flags.toggle("--ignore-chat-template", options->ignore_chat_template, "Continue the prompt as it is");
   flags.add(

@@ -1,8 +1,9 @@
 scoria_library(engine
-  SOURCES constraint.cpp core.cpp engine.cpp fair_share.cpp identity.cpp logit_edits.cpp logprobs.cpp mailbox.cpp measurement.cpp
-          placement.cpp reply_writer.cpp scheduler.cpp sequence_memory.cpp snapshot_plan.cpp step_loop.cpp
-          stop_strings.cpp text_codec.cpp validation.cpp wiper.cpp
-  PUBLIC scoria_grammar scoria_state
+  SOURCES constraint.cpp core.cpp disk_cache.cpp engine.cpp fair_share.cpp identity.cpp logit_edits.cpp
+          logprobs.cpp mailbox.cpp measurement.cpp placement.cpp reply_writer.cpp restoring.cpp scheduler.cpp
+          sequence_memory.cpp snapshot_plan.cpp step_loop.cpp stop_strings.cpp stored_prefixes.cpp
+          text_codec.cpp validation.cpp wiper.cpp
+  PUBLIC scoria_disk scoria_grammar scoria_state
   PRIVATE scoria_chat scoria_dialects scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 
 add_library(scoria::scoria ALIAS scoria_engine)

@@ -91,7 +91,12 @@ EngineInfo inspect(const EngineOptions& options) {
 
 engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen_backend) {
   validate(options);
-  const HashedCheckpoint checkpoint = open_checkpoint(options);
+  if (options.prefix_cache && !options.disk_cache.folder.empty()) stored_prefixes.emplace(options.disk_cache);
+  HashedCheckpoint checkpoint = open_checkpoint(options);
+  const std::string checked_hash = checkpoint.hash;
+  if (stored_prefixes && checked_hash.empty()) {
+    checkpoint = stored_prefixes->identify(options.model, hash_options(options));
+  }
   const std::shared_future<TextCodec> loading_codec =
       std::async(std::launch::async, load_codec, std::cref(checkpoint.folder), std::cref(options));
   const Model model = load_graph(checkpoint.folder, options);
@@ -99,11 +104,17 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
       chosen_backend ? place(model, options, std::move(chosen_backend)) : place(model, options);
   require_fit(placement, options);
   info = describe(model, placement, options);
-  info.model_hash = checkpoint.hash;
+  info.model_hash = checked_hash;
   backend = std::move(placement.backend);
   // A missing tokenizer has shown by now, and need not wait for the weights to be reported.
   if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();
   program = backend->compile(model.graph, placement.scheduling.capacity);
+
+  if (stored_prefixes) {
+    stored_prefixes->bind(checkpoint.hash, info.numerics,
+                          backend->estimate(model.graph, placement.scheduling.capacity),
+                          placement.scheduling);
+  }
 
   codec = loading_codec.get();
   add_end_tokens(codec, model, info.model.end_tokens);
@@ -111,7 +122,8 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
                                          .steps_in_flight = placement.steps_in_flight,
                                          .max_queue = options.max_queue,
                                          .on_step = options.on_step,
-                                         .wipes = options.wipe_memory});
+                                         .wipes = options.wipe_memory,
+                                         .stored_prefixes = stored_prefixes ? &*stored_prefixes : nullptr});
 }
 
 RequestHandle engine::Core::submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,
@@ -120,6 +132,7 @@ RequestHandle engine::Core::submit(const Request& request, std::vector<Token> to
   task.boundaries = find_boundaries(task.tokens, info.model.end_tokens, [&](Token token) {
     return codec.has_tokenizer() && codec.tokenizer().is_marker(token);
   });
+  if (stored_prefixes) task.stored_pages = stored_prefixes->stored_pages(task);
   task.constraint = constraints.make(request, task.tokens);
   task.sampling.masks = task.constraint.get();
   ReplyWriter writer(request, task.tokens, codec, info.model.end_tokens, submitted);

@@ -28,6 +28,7 @@ class Core {
   EngineInfo info;
   TextCodec codec;
   Constraints constraints{codec, info.model};
+  std::optional<StoredPrefixes> stored_prefixes;  // with a disk cache
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Program> program;
   std::optional<StepLoop> loop;

@@ -110,6 +110,7 @@ void Scheduler::start_running(Sequence& sequence) {
     prompt_tokens_ += sequence.prompt_length;
   }
   memory_.start(sequence, running_);
+  if (memory_.begin_restore(sequence)) restores_begun_.push_back(sequence.id);
 }
 
 void Scheduler::stop_running(Sequence& sequence, bool is_preempted) {
@@ -155,6 +156,7 @@ Step Scheduler::plan() {
   invariant(steps_in_flight() < Program::kStepsInFlight, "there is room for another step");
   segments_.clear();
   started_.clear();
+  restores_begun_.clear();
   prefilling_.clear();
 
   for (Sequence* sequence : running_) admission_is_due_ |= memory_.publish(*sequence);

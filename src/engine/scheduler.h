@@ -70,6 +70,21 @@ class Scheduler {
   void list_freed() { memory_.list_freed(); }
   Holdings take_freed() { return memory_.take_freed(); }
 
+  // For the disk cache. A sequence that starts with stored pages waits until they are restored.
+  const Sequence& sequence(SequenceId id) const { return sequences_.at(id); }
+  std::span<const SequenceId> restores_begun() const { return restores_begun_; }  // by the latest plan()
+  bool waits_for_disk() const;
+  // The rest need no step in flight, and pass over a sequence that has stopped waiting.
+  CachedPrefix find_cached(const Prefix& prefix) const { return memory_.find(prefix); }
+  // How many of its stored pages the cache has by now.
+  std::optional<int> restored_pages(SequenceId id);
+  // The pages after those, and then the snapshot after the last, as far as there is room. The caller must
+  // fill them before the next step.
+  std::vector<int32_t> restore_pages(SequenceId id, int count);
+  std::optional<state::Snapshot> restore_snapshot(SequenceId id);
+  // It goes on from whatever the cache has.
+  void end_restore(SequenceId id);
+
   int steps_in_flight() const { return static_cast<int>(planned_steps_ - retired_steps_); }
   SchedulerCounters counters() const;
 
@@ -92,6 +107,7 @@ class Scheduler {
   void preempt(Sequence& sequence);
   bool make_room_for_next_rows();
   void drop_cache_of(state::Owner owner);
+  Sequence* find_restoring(SequenceId id);
 
   // Steps.
   Flight& flight(int64_t step) { return flights_[step % flights_.size()]; }
@@ -120,6 +136,7 @@ class Scheduler {
   std::vector<Segment> segments_;
   std::vector<Sequence*> prefilling_;
   std::vector<SequenceId> started_;
+  std::vector<SequenceId> restores_begun_;
   std::vector<RowResult> results_;
 };
 

@@ -8,6 +8,7 @@
 
 #include "backend/step.h"
 #include "engine/logit_edits.h"
+#include "engine/prefix.h"
 #include "engine/snapshot_plan.h"
 #include "scoria/request.h"
 #include "state/prefix_cache.h"
@@ -40,6 +41,7 @@ struct Task {
   LogitEdits edits;
   std::string cache_scope;      // from full_scope(), so no two tenants have the same
   std::vector<int> boundaries;  // from find_boundaries(); may be empty
+  int stored_pages = 0;         // leading ones that the disk cache could let it skip
   // Keeps `sampling.masks` alive until the last step that may ask it has retired.
   std::shared_ptr<Constraint> constraint;
   Tenant tenant;
@@ -71,9 +73,12 @@ struct Sequence : Task {
   int behind_window = 0;              // leading window pages that it has given back, now kNoPage
   int32_t state = kNoState;           // after the planned rows
   SnapshotPlan snapshots;
+  bool is_restoring = false;      // it has no rows until its stored pages are in the cache, or cannot be
+  std::vector<int32_t> restored;  // those that are, which it holds apart from `pages`
 
   int known() const { return static_cast<int>(tokens.size()); }
-  bool has_work() const { return !has_ended && next_output < end_row; }
+  bool has_work() const { return !has_ended && !is_restoring && next_output < end_row; }
+  Prefix prefix() const { return {tokens, prompt_length, cache_scope}; }
   bool is_decoding() const { return planned >= prompt_length && planned == next_output; }
 };
 

@@ -52,7 +52,8 @@ Claim SequenceMemory::unclaimed(Running running) const {
   left -= reserve_;
   for (const Sequence* sequence : running) {
     Claim claim = claim_of(*sequence);
-    claim.pages = sequence->has_work() ? claim.pages - count_of(sequence->pages) : 0;
+    const int held = std::max(count_of(sequence->pages), count_of(sequence->restored));
+    claim.pages = sequence->has_work() || sequence->is_restoring ? claim.pages - held : 0;
     left -= claim;
   }
   return left;
@@ -83,6 +84,7 @@ void SequenceMemory::start(Sequence& sequence, Running running) {
 
 void SequenceMemory::stop(Sequence& sequence, bool is_preempted) {
   invariant(sequence.steps_in_flight == 0, "memory is released only once its steps have retired");
+  if (sequence.is_restoring) end_restore(sequence);
   publish_pages(sequence, is_preempted ? sequence.planned / kPageTokens : publishable_pages(sequence));
   take_snapshots(sequence);
   give_back_window_pages(sequence, count_of(sequence.window_pages));
@@ -118,12 +120,7 @@ Holdings SequenceMemory::take_freed() {
 }
 
 state::PageKey SequenceMemory::key_of(const Sequence& sequence, int page_index, int32_t parent) const {
-  const int start = page_index * kPageTokens;
-  state::PageKey key{.parent = parent};
-  if (!options_.ignore_roles) key.prompt_tokens = std::clamp(sequence.prompt_length - start, 0, kPageTokens);
-  std::copy_n(sequence.tokens.begin() + start, kPageTokens, key.tokens.begin());
-  if (page_index == 0) key.scope = sequence.cache_scope;
-  return key;
+  return sequence.prefix().key(page_index, parent, options_.ignore_roles);
 }
 
 // Of the first page that is not published.
@@ -404,6 +401,7 @@ void SequenceMemory::check_integrity(Running running) const {
                 "shared pages hold its tokens");
     }
     append(held.pages, sequence->pages);
+    append(held.pages, sequence->restored);
     append(held.window_pages, std::span(sequence->window_pages).subspan(sequence->behind_window));
     if (sequence->state != kNoState) held.states.push_back(sequence->state);
   }

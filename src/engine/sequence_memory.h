@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -20,6 +22,17 @@ constexpr int window_span(int window, int context) {
   if (window == 0) return 0;
   return std::min(ceil_div(window - 1, kPageTokens) + 1, ceil_div(context, kPageTokens));
 }
+
+// Those that the snapshot after that many pages keeps.
+constexpr int snapshot_window_pages(int pages, int window) {
+  return window == 0 ? 0 : pages - first_window_page(pages * kPageTokens, window);
+}
+
+// What the cache has of a prefix, as far as a later prompt could use it.
+struct CachedPrefix {
+  std::vector<int32_t> pages;
+  std::map<int, state::Snapshot> snapshots;  // those that are not passing, by the pages before them
+};
 
 // An amount of each kind of memory.
 struct Claim {
@@ -90,6 +103,14 @@ class SequenceMemory {
   void list_freed();
   Holdings take_freed();
 
+  // Behind Scheduler's members for the disk cache.
+  CachedPrefix find(const Prefix& prefix) const;
+  bool begin_restore(Sequence& sequence);
+  int gather_cached_pages(Sequence& sequence);
+  std::vector<int32_t> restore_pages(Sequence& sequence, int count);
+  std::optional<state::Snapshot> restore_snapshot(Sequence& sequence);
+  void end_restore(Sequence& sequence);
+
   MemoryCounters counters() const;
   void check_integrity(Running running) const;
 
@@ -114,6 +135,7 @@ class SequenceMemory {
 
   state::PageKey key_of(const Sequence& sequence, int page_index, int32_t parent) const;
   state::PageKey next_key(const Sequence& sequence) const;
+  state::PageKey next_restored_key(const Sequence& sequence) const;
   int publishable_pages(const Sequence& sequence) const;
   bool publish_pages(Sequence& sequence, int pages);
   bool can_adopt_next_page(const Sequence& sequence) const;

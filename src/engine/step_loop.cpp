@@ -33,10 +33,12 @@ StepLoop::StepLoop(Program& program, StepLoopOptions options)
   const Capacity& capacity = options_.scheduling.capacity;
   published_ =
       totals_ = {.pages = capacity.pages, .window_pages = capacity.window_pages, .states = capacity.states};
+  if (options_.stored_prefixes != nullptr) disk_.emplace(*options_.stored_prefixes, disk_host());
   thread_ = std::thread([this] { run(); });
 }
 
 StepLoop::~StepLoop() {
+  if (disk_) finish_with_disk();
   {
     const std::lock_guard lock(mutex_);
     is_stopping_ = true;
@@ -89,6 +91,10 @@ Statistics StepLoop::statistics() const {
   const std::lock_guard lock(mutex_);
   Statistics statistics = published_;
   statistics.queued += static_cast<int>(arrivals_.size());
+  if (disk_) {
+    statistics.disk_read_bytes = disk_->read_bytes();
+    statistics.disk_written_bytes = disk_->written_bytes();
+  }
   return statistics;
 }
 
@@ -180,6 +186,8 @@ bool StepLoop::submit_step() {
   const Step step = scheduler_.plan();
   const Clock::time_point now = Clock::now();
   for (const SequenceId id : scheduler_.started()) jobs_.at(id)->writer.mark_started(now);
+  for (const SequenceId id : scheduler_.restores_begun()) disk_->restore(scheduler_.sequence(id));
+  if (step.empty() && ahead == 0 && scheduler_.waits_for_disk()) await_disk();
   if (step.empty()) return false;
 
   const int64_t index = totals_.steps + ahead;
@@ -235,12 +243,53 @@ void StepLoop::fail_device(std::string_view cause) {
 }
 
 void StepLoop::end_job(Jobs::iterator job, Event last) {
+  if (disk_ && !failure_) disk_->save(scheduler_.sequence(job->first));
   last.outcome.usage.cached_tokens = scheduler_.end(job->first);
   outbox_.emplace_back(job->second.get(), std::move(last));
   ended_.push_back(std::move(job->second));
   jobs_.erase(job);
   ++totals_.requests;
   wiper_.note_ended_request(totals_.steps);
+}
+
+DiskCache::Host StepLoop::disk_host() {
+  const auto between_steps = [this](const std::function<void(Scheduler&)>& action) {
+    run_between_steps([&] {
+      try {
+        action(scheduler_);
+      } catch (const std::exception& error) {  // pages may now be in the cache without their content
+        fail_device(error.what());
+        throw Error(*failure_);
+      }
+    });
+  };
+  const auto read = [this](const Holdings& holdings, std::span<std::byte> bytes) {
+    program_.read(holdings, bytes);
+  };
+  const auto write = [this](const Holdings& holdings, std::span<const std::byte> bytes) {
+    wiper_.wipe_freed();
+    program_.write(holdings, bytes);
+  };
+  return {.between_steps = between_steps, .read = read, .write = write};
+}
+
+// A cancellation wakes nobody, so this does not wait for long.
+void StepLoop::await_disk() {
+  std::unique_lock lock(mutex_);
+  wake_.wait_for(lock, std::chrono::milliseconds(5),
+                 [&] { return !pending_actions_.empty() || !arrivals_.empty(); });
+}
+
+// What the requests leave is saved while the loop still runs.
+void StepLoop::finish_with_disk() {
+  try {
+    run_between_steps([&] {
+      for (const auto& [id, job] : jobs_) job->control->cancel();
+      end_cancelled_jobs();
+    });
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a device that has failed has nothing to save
+  }
+  disk_->finish();
 }
 
 // Counters go first: whoever has seen a request's last event finds it counted, and its place free.

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/disk_cache.h"
 #include "engine/reply_writer.h"
 #include "engine/scheduler.h"
 #include "engine/stall_probe.h"
@@ -39,7 +40,8 @@ struct StepLoopOptions {
   int steps_in_flight = 1;
   int max_queue = 0;
   std::function<void(const StepRecord&)> on_step;
-  bool wipes = false;  // once a task names a tenant
+  bool wipes = false;                               // once a task names a tenant
+  const StoredPrefixes* stored_prefixes = nullptr;  // outlives the loop; null without a disk cache
 };
 
 class StepLoop {
@@ -84,6 +86,9 @@ class StepLoop {
   void wipe_at_exit();
   void end_job(Jobs::iterator job, Event last);
   void send_events();
+  DiskCache::Host disk_host();
+  void await_disk();
+  void finish_with_disk();
 
   Program& program_;
   const StepLoopOptions options_;
@@ -112,6 +117,7 @@ class StepLoop {
   std::vector<std::pair<Job*, Event>> outbox_;
   std::vector<std::unique_ptr<Job>> ended_;
 
+  std::optional<DiskCache> disk_;
   std::thread thread_;
 };
 

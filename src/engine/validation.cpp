@@ -19,6 +19,7 @@ constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxTopLogprobs = 1024;
 constexpr int kMaxScopeBytes = 1024;
 constexpr int kMaxTenantBytes = 256;
+constexpr int64_t kSmallestDiskBudget = 4096;  // "20" is more likely to lack its unit than to be meant
 // A bias this large decides the draw at any temperature, and keeps a logit finite.
 constexpr float kMaxBias = 1e6F;
 // Below this a draw is greedy in all but name, and dividing by the temperature could overflow.
@@ -73,6 +74,11 @@ std::map<Token, float> finite_bias(std::map<Token, float> bias, int vocabulary) 
 
 void validate(const EngineOptions& options) {
   if (options.expect_hash) parse_model_hash(*options.expect_hash);
+  if (options.disk_cache.key_file && options.disk_cache.folder.empty()) {
+    fail(ErrorKind::invalid_argument, "the disk cache has a key file but no folder; give both, or neither");
+  }
+  within<int64_t>("the disk cache's budget in bytes", options.disk_cache.budget_bytes, kSmallestDiskBudget,
+                  std::numeric_limits<int64_t>::max());
   within("threads", options.threads, 0, kMaxThreads);
   within("max_context", options.max_context.value_or(1), 1, kMaxInt);
   within("max_batch", options.max_batch, 1, kMaxBatch);

@@ -7,7 +7,7 @@
 namespace scoria::models {
 
 // Sets the model's end tokens and sampling defaults from `config` and from the generation_config.json in
-// `folder`, if there is one. A sampling value that makes no sense is left out, with a warning.
+// `folder`, if it has one. A sampling value that makes no sense is left out, with a warning.
 void read_generation_config(const Config& config, const Folder& folder, Model& model);
 
 }  // namespace scoria::models

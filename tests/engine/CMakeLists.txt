@@ -6,6 +6,7 @@ target_link_libraries(scoria_engine_fixtures PUBLIC scoria::scoria)
 scoria_test(scheduler
   SOURCES output_test.cpp placement_test.cpp scheduler_test.cpp
   LIBRARIES scoria_engine_fixtures)
+scoria_test(disk_cache SOURCES disk_cache_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(reply SOURCES reply_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(engine
   SOURCES engine_test.cpp invariance_test.cpp tenants_test.cpp ../backend/conformance/allocation_count.cpp
