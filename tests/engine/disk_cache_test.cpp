@@ -221,7 +221,7 @@ TEST_P(DiskCache, ChangedWeightsTurnItOff) {
 // Crowds that share prefixes, in too little memory, with cancellations, lost files and restarts.
 TEST_P(DiskCache, NoScheduleChangesAnAnswer) {
   use_hash_device();
-  options.memory_bytes = 28 * 256;
+  options.memory_bytes = device->estimate.window_page_bytes > 0 ? 28 * 256 : 22 * 256;
   options.max_context = 384;
   options.disk_cache.budget_bytes = 150 * 4096;
   Engine cold = open_forgetful();
