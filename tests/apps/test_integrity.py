@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import struct
 
 import pytest
@@ -97,3 +98,23 @@ def test_each_served_model_has_its_own_hash(scoria, model, files, tmp_path):
     assert wrong.returncode == 1 and "has the hash" in wrong.stderr
     for missing in ["", None]:
         assert "64 hexadecimal digits" in scoria.error("serve", "--port", 0, *config(missing), status=2)
+
+
+def test_a_table_that_is_read_while_the_model_runs_is_checked_too(scoria, tiny_checkpoint, tmp_path):
+    model = shutil.copytree(tiny_checkpoint("gemma4"), tmp_path / "model")
+    weights = model / "model.safetensors"
+    data = weights.read_bytes()
+    header_end = 8 + struct.unpack_from("<Q", data)[0]
+    [table] = [v for name, v in json.loads(data[8:header_end]).items() if "embed_tokens_per_layer" in name]
+    row_bytes = (table["data_offsets"][1] - table["data_offsets"][0]) // table["shape"][0]
+    at = header_end + table["data_offsets"][0] + 7 * row_bytes
+
+    request = {"prompt": [7], "max_tokens": 1}
+    expected = scoria.json("hash", model)["hash"]
+    with Server(scoria, "--model", model, "--device", "cpu", "--expect-hash", expected) as server:
+        server.json("/v1/completions", request)
+        with weights.open("r+b") as file:
+            file.seek(at)
+            file.write(bytes([data[at] ^ 1]))
+        with server.send("/v1/completions", request) as refusal:
+            assert refusal.status >= 500 and b"has changed since it was hashed" in refusal.read()

@@ -128,6 +128,14 @@ TEST_P(DiskCache, ARestartKeepsPromptsAndBits) {
   EXPECT_EQ(cached_after_restart(scored), 0);
 }
 
+TEST_P(DiskCache, EachDeviceHasItsOwnFiles) {
+  const Request request = request_for(random_tokens(70, 1), 1);
+  cached_after_restart(request);
+  options.device = "reference";
+  EXPECT_EQ(cached_after_restart(request), 0);
+  EXPECT_EQ(cached_after_restart(request), 64);
+}
+
 TEST_P(DiskCache, AllThatDecidesTheBitsIsInTheKey) {
   use_hash_device();
   const Request request = request_for(prompt);
