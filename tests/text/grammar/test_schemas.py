@@ -1,13 +1,14 @@
 """What a schema's grammar writes, accepts and refuses, against `jsonschema` and `re`."""
 
+import collections
 import itertools
 import json
-import os
 import random
 import re
 
 import pytest
 from support.program import Program
+from support.server import Server
 from text.grammar.driven import Refused, validator
 from text.grammar.schemas import ALL, closed, text
 
@@ -179,9 +180,12 @@ def test_refusals_name_their_cause(driver, schema, message):
         driver.ask(schema)
 
 
+def prompt_for(schema):
+    return f"Write one short JSON value that fits this schema: {json.dumps(schema)[:400]}"
+
+
 def generate(build, tmp_path, model, schema, *others):
-    prompt = f"Write one short JSON value that fits this schema: {json.dumps(schema)[:400]}"
-    arguments = ["--model", model, "--device", "cpu", "-p", prompt, *others]
+    arguments = ["--model", model, "--device", "cpu", "-p", prompt_for(schema), *others]
     return Program(build / "bin/scoria", tmp_path).json("generate", *arguments)
 
 
@@ -198,14 +202,25 @@ def test_the_command_line_takes_a_schema(build, tmp_path, real_model):
 
 @pytest.mark.slow
 def test_a_real_model_keeps_to_the_schemas(build, tmp_path, real_model):
-    seeds = range(int(os.environ.get("SCORIA_TEST_SAMPLES", SAMPLES)))
-    unfinished = []
-    for (name, (schema, _)), seed in itertools.product(ALL.items(), seeds):
-        options = ["--json-schema", json.dumps(schema), "-m", 300, "--temp", 0.7, "--seed", seed]
-        reply = generate(build, tmp_path, real_model, schema, *options)
-        if reply["finish_reason"] == "length":
-            unfinished.append(name)
-        else:
-            validator(schema).validate(json.loads(reply["text"]))
-    print(f"of {len(ALL) * len(seeds)}, these did not finish: {unfinished}")
-    assert len(unfinished) <= 0.1 * len(ALL) * len(seeds)
+    unfinished = collections.Counter()
+    flags = ["--model", real_model, "--device", "cpu", "--max-context", 1024]
+    with Server(Program(build / "bin/scoria", tmp_path), *flags) as server:
+        for name, (schema, _) in ALL.items():
+            request = {
+                "messages": [{"role": "user", "content": prompt_for(schema)}],
+                "response_format": {
+                    "type": "json_schema",
+                    "json_schema": {"name": "value", "schema": schema},
+                },
+                "max_tokens": 300,
+                "temperature": 0.7,
+                "seed": 0,
+                "n": SAMPLES,
+            }
+            for choice in server.json("/v1/chat/completions", request)["choices"]:
+                if choice["finish_reason"] == "length":
+                    unfinished[name] += 1
+                else:
+                    validator(schema).validate(json.loads(choice["message"]["content"]))
+    print(f"{unfinished.total()} of {len(ALL) * SAMPLES} did not finish: {unfinished}")
+    assert unfinished.total() <= 0.1 * len(ALL) * SAMPLES
