@@ -5,6 +5,7 @@ find_library(EDIT_LIBRARY edit REQUIRED)
 add_executable(scoria
   commands/benchmark.cpp commands/chat.cpp commands/devices.cpp commands/generate.cpp commands/hash.cpp
   commands/inspect.cpp commands/list.cpp commands/pull.cpp commands/report.cpp commands/rm.cpp commands/serve.cpp
+  commands/key.cpp commands/verify.cpp host_memory.cpp
   coherence.cpp command_line.cpp download_meter.cpp flags.cpp input.cpp json_output.cpp line_editor.cpp
   main.cpp model_flags.cpp output.cpp remote_benchmark.cpp reply.cpp request_flags.cpp served_models.cpp)
 target_include_directories(scoria PRIVATE ${PROJECT_SOURCE_DIR})

@@ -16,6 +16,8 @@ constexpr auto kCommands = std::to_array<Command>({
     {"generate", "Answer one prompt", define_generate},
     {"chat", "Talk with a model", define_chat},
     {"serve", "Serve models over HTTP", define_serve},
+    {"key", "Make an API key for a tenant", define_key},
+    {"verify", "Check a receipt, and replay its request", define_verify},
     {"benchmark", "Measure speed and memory", define_benchmark},
     {"report", "Check that models run soundly on this machine", define_report},
     {"inspect", "Describe a model and its memory budget without loading it", define_inspect},

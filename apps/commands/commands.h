@@ -11,10 +11,12 @@ Action define_devices(Flags& flags);
 Action define_generate(Flags& flags);
 Action define_hash(Flags& flags);
 Action define_inspect(Flags& flags);
+Action define_key(Flags& flags);
 Action define_list(Flags& flags);
 Action define_pull(Flags& flags);
 Action define_report(Flags& flags);
 Action define_rm(Flags& flags);
 Action define_serve(Flags& flags);
+Action define_verify(Flags& flags);
 
 }  // namespace scoria::cli

@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <atomic>
@@ -9,6 +10,7 @@
 #include <thread>
 
 #include "apps/commands/commands.h"
+#include "apps/host_memory.h"
 #include "apps/output.h"
 #include "apps/served_models.h"
 #include "base/error.h"
@@ -34,6 +36,8 @@ struct Options {
   ServedModels models;
   server::ServerOptions server;
   std::vector<std::string> key_files;
+  std::optional<std::string> receipt_key;
+  bool wipes = true;
   std::chrono::milliseconds drain_timeout = std::chrono::seconds(30);
 };
 
@@ -74,7 +78,11 @@ server::ServerOptions settings_of(const Options& options) {
   for (std::string& origin : settings.access.allowed_origins) {
     if (origin.ends_with('/')) origin.pop_back();
   }
+  if (const auto& path = options.receipt_key) {
+    settings.signing_key = crypto::SigningKey::from_pem(read_file(*path, kMaxKeyFileBytes), *path);
+  }
   settings.pool.models = options.models.resolve();
+  for (server::ModelSpec& model : settings.pool.models) model.engine.wipe_memory = options.wipes;
   return settings;
 }
 
@@ -99,7 +107,7 @@ void announce(const server::Server& server, const server::ServerOptions& setting
     print_note(formatted("Serving {} on {}: a window of {} tokens, up to {}", status.model->name(),
                          describe(plan.info.device), plan.info.memory.context, readable_bytes(plan.bytes())));
   }
-  if (!server.is_loopback() && settings.access.api_keys.empty()) {
+  if (!server.is_loopback() && settings.access.keys().is_open()) {
     warn("other machines can use this server without a key; consider --api-key-file");
   }
   const bool is_ipv6 = settings.host.find(':') != std::string::npos;
@@ -107,9 +115,28 @@ void announce(const server::Server& server, const server::ServerOptions& setting
                        server.port()));
 }
 
+// Changes whenever the file is written, replaced or removed.
+auto version_of(const std::optional<std::filesystem::path>& file) {
+  struct stat status{};
+  if (file) ::stat(file->c_str(), &status);
+  return std::tuple(status.st_ino, status.st_size, status.st_ctim.tv_sec, status.st_ctim.tv_nsec);
+}
+
+void reload_keys(server::Server& server) {
+  try {
+    server.reload_keys();
+    print_note("Read the key file again");
+  } catch (const Error& error) {
+    warn(formatted("the keys stay as they were: {}", error.what()));
+  }
+}
+
 void run(const Options& options) {
   const server::ServerOptions settings = settings_of(options);
   allow_many_descriptors();
+  if (settings.access.keys().has_tenants() || settings.signing_key) forbid_core_dumps();
+  if (settings.access.keys().has_tenants() && options.wipes) zero_memory_when_freed();
+  auto keys_read = version_of(settings.access.key_file);
   server::Server server(settings);
   server.wait_until_ready();
   return_large_blocks_when_freed();
@@ -125,6 +152,8 @@ void run(const Options& options) {
     if (const std::optional<Error> error = server.models().fatal_error()) {
       fail(ErrorKind::device, "a device failed, and its model cannot be loaded again: {}", error->what());
     }
+    if (const auto now = version_of(settings.access.key_file); std::exchange(keys_read, now) != now)
+      reload_keys(server);
     std::this_thread::sleep_for(kPollInterval);
   }
   server.begin_drain();
@@ -147,6 +176,11 @@ Action define_serve(Flags& flags) {
   flags.number("--port", server.port, 0, kMaxPort, "The port (default 8080; 0 takes any that is free)");
   flags.list("--api-key", "KEY", server.access.api_keys, "A key that clients must send");
   flags.list("--api-key-file", "FILE", options->key_files, "A file with a key on each line");
+  flags.text("--tenants", "FILE", server.access.key_file,
+             "Tenants with their hashed keys and limits; see `scoria key`");
+  flags.toggle("--wipe,!--no-wipe", options->wipes,
+               "Zero the memory that tenants have done with (default on)");
+  flags.text("--receipt-key", "FILE", options->receipt_key, "An Ed25519 key in PEM, to sign receipts with");
   flags.list("--allowed-origin", "ORIGIN", server.access.allowed_origins, "A web origin that may call, or *");
   flags.list("--allowed-host", "NAME", server.access.allowed_hosts,
              "A name that clients know the server by, or *");

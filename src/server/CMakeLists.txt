@@ -1,13 +1,15 @@
 add_subdirectory(http)
 add_subdirectory(json)
 add_subdirectory(metrics)
+add_subdirectory(receipts)
 add_subdirectory(serving)
+add_subdirectory(tenants)
 add_subdirectory(adapter)
 add_subdirectory(openai)
 add_subdirectory(responses)
 add_subdirectory(anthropic)
 
 scoria_library(server
-  SOURCES access.cpp monitoring.cpp server.cpp
-  PUBLIC scoria_serving
+  SOURCES access.cpp audit.cpp monitoring.cpp server.cpp
+  PUBLIC scoria_serving scoria_tenants
   PRIVATE scoria_anthropic scoria_openai scoria_responses)

@@ -23,14 +23,6 @@ bool cannot_be_rebound(const std::string& host) {
          inet_pton(AF_INET, host.c_str(), &address) == 1 || inet_pton(AF_INET6, host.c_str(), &address) == 1;
 }
 
-bool equals_in_constant_time(std::string_view given, std::string_view key) {
-  volatile size_t difference = given.size() ^ key.size();
-  for (size_t i = 0; i < given.size(); ++i) {
-    difference = difference | static_cast<unsigned char>(given[i] ^ key[i % key.size()]);
-  }
-  return difference == 0;
-}
-
 std::string_view bearer_token(const http::Request& request) {
   constexpr std::string_view kScheme = "bearer ";
   std::string_view value = request.header("authorization").value_or("");
@@ -65,17 +57,8 @@ void check_browser_headers(const AccessOptions& options, bool is_loopback, http:
   exchange.add_header("Vary", "Origin");
 }
 
-void check_api_key(const AccessOptions& options, const http::Request& request) {
-  bool is_accepted = options.api_keys.empty();
-  for (const std::string& key : options.api_keys) {
-    invariant(!key.empty(), "no key is empty");
-    is_accepted |= equals_in_constant_time(bearer_token(request), key);
-    is_accepted |= equals_in_constant_time(request.header("x-api-key").value_or(""), key);
-  }
-  if (is_accepted) return;
-  throw Refusal({.status = 401,
-                 .message = "the API key is missing or wrong; send it as \"Authorization: Bearer KEY\"",
-                 .code = "invalid_api_key"});
+Tenants::Entry check_api_key(const Tenants& tenants, const http::Request& request) {
+  return tenants.authenticate(std::array{bearer_token(request), request.header("x-api-key").value_or("")});
 }
 
 }  // namespace scoria::server

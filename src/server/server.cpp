@@ -9,6 +9,7 @@
 #include "server/monitoring.h"
 #include "server/openai/errors.h"
 #include "server/openai/routes.h"
+#include "server/receipts/receipt.h"
 #include "server/responses/routes.h"
 
 namespace scoria::server {
@@ -31,6 +32,19 @@ void answer_preflight(http::Exchange& exchange, const Route& route) {
                                 {"Access-Control-Max-Age", "600"}}});
 }
 
+PoolOptions pool_options(const ServerOptions& options) {
+  PoolOptions pool = options.pool;
+  for (ModelSpec& model : pool.models) model.engine.hash_model |= options.signing_key.has_value();
+  return pool;
+}
+
+void drop_cache(const Call& call) {
+  call.models.drop_caches(call.tenant.name);
+  call.respond_json(R"({"dropped":true})");
+}
+
+}  // namespace
+
 std::vector<Route> protocol_routes() {
   std::vector<Route> all;
   for (const auto routes : {openai::routes, responses::routes, anthropic::routes}) {
@@ -39,15 +53,15 @@ std::vector<Route> protocol_routes() {
   return all;
 }
 
-}  // namespace
-
 Server::Server(const ServerOptions& options)
     : access_(options.access),
+      tenants_(access_.keys()),
+      signing_key_(options.signing_key),
       listener_(std::make_unique<http::Listener>(options.host, options.port, options.limits)),
       is_loopback_(listener_->is_loopback()),
       trace_(options.trace ? std::make_unique<Trace>(*options.trace) : nullptr),
       workers_(std::clamp(usable_cores() / 2, kFewestWorkers, kMostWorkers)),
-      models_(options.pool, trace_.get()),
+      models_(pool_options(options), trace_.get()),
       routes_(protocol_routes()) {
   const auto health = [limit = options.stall_timeout](const Call& call) {
     call.exchange->respond(health_report(call.models.status(), limit));
@@ -57,6 +71,7 @@ Server::Server(const ServerOptions& options)
   };
   routes_.push_back({"GET", "/health", openai::error_json, health, /*needs_key=*/false});
   routes_.push_back({"GET", "/metrics", openai::error_json, metrics});
+  routes_.push_back({"POST", "/v1/cache/drop", openai::error_json, drop_cache});
   // Clients try these before their first request, to see whether anything answers.
   for (const std::string_view path : {"/", "/api/hello"}) {
     const auto greet = [](const Call& call) { call.respond_json(R"({"name":"scoria"})"); };
@@ -96,6 +111,31 @@ FailureFormat Server::format_for(const http::Request& request) const {
   return route != nullptr ? route->format : openai::error_json;
 }
 
+void Server::reload_keys() {
+  for (const std::string& tenant : tenants_.reload()) models_.drop_caches(tenant);
+}
+
+// Before the body is read, so that a tenant over its limits costs next to nothing.
+void Server::admit(http::Exchange& exchange, const Route& route) {
+  const Tenants::Entry entry = check_api_key(tenants_, exchange.request);
+  if (route.path == "/metrics" && !entry->may_read_metrics) {
+    throw Refusal(
+        {.status = 403,
+         .message = "the metrics count other tenants' requests; they need \"metrics\": true in the key file",
+         .code = "metrics_not_allowed"});
+  }
+  if (route.method != "GET") exchange.hold(tenants_.admit(*entry, exchange.arrived));
+}
+
+const crypto::SigningKey* Server::signing_key_for(const http::Request& request) const {
+  const std::string wish = http::lower_case(request.header("scoria-receipt").value_or("false"));
+  if (wish == "false") return nullptr;
+  if (wish != "true")
+    fail(ErrorKind::invalid_argument, "Scoria-Receipt is {}; expected true or false", printable(wish));
+  if (!signing_key_) fail(ErrorKind::unsupported, "this server signs no receipts; it needs --receipt-key");
+  return &*signing_key_;
+}
+
 void Server::screen(http::Exchange& exchange) {
   const http::Request& request = exchange.request;
   try {
@@ -113,7 +153,7 @@ void Server::screen(http::Exchange& exchange) {
       answer_preflight(exchange, *route);
       return;
     }
-    if (route->needs_key) check_api_key(access_, request);
+    if (route->needs_key) admit(exchange, *route);
     if ((request.method == "HEAD" ? "GET" : request.method) != route->method) {
       exchange.add_header("Allow", std::string(route->method));
       throw Refusal(
@@ -127,9 +167,18 @@ void Server::screen(http::Exchange& exchange) {
 
 void Server::handle(const std::shared_ptr<http::Exchange>& exchange) {
   const Route& route = *route_for(exchange->request);
-  const Call call{exchange, route.format, models_, workers_};
+  Call call{exchange, route.format, models_, workers_};
   try {
-    route.method == "GET" ? route.handle(call) : call.on_worker(route.handle);
+    if (route.method == "GET") {
+      route.handle(call);
+      return;
+    }
+    call.tenant = check_api_key(tenants_, exchange->request)->tenant;  // it may have been revoked meanwhile
+    call.signing_key = signing_key_for(exchange->request);
+    call.on_worker([&route](Call same) {
+      if (same.signing_key != nullptr) same.body_sha256 = hash_of_text(same.exchange->request.body);
+      route.handle(same);
+    });
   } catch (const std::exception& error) {
     call.fail(failure_of(error));
   }

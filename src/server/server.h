@@ -22,7 +22,11 @@ struct ServerOptions {
   PoolOptions pool;
   std::chrono::milliseconds stall_timeout = std::chrono::minutes(5);
   std::optional<std::filesystem::path> trace;
+  std::optional<crypto::SigningKey> signing_key;  // for receipts
 };
+
+// Those of every API.
+std::vector<Route> protocol_routes();
 
 class Server : private http::Handler {
  public:
@@ -38,6 +42,9 @@ class Server : private http::Handler {
   // Returns once the first model is loaded, or throws why it cannot be.
   void wait_until_ready() const;
 
+  // Reads the key file again, and drops the caches of tenants that have gone. A bad file throws.
+  void reload_keys();
+
   // Takes no more requests, and lets those under way finish.
   void begin_drain() { listener_->begin_drain(); }
   bool is_drained() const { return listener_->statistics().connections == 0; }
@@ -50,8 +57,12 @@ class Server : private http::Handler {
   // The route for this path, whatever its method; null if there is none.
   const Route* route_for(const http::Request& request) const;
   FailureFormat format_for(const http::Request& request) const;
+  void admit(http::Exchange& exchange, const Route& route);
+  const crypto::SigningKey* signing_key_for(const http::Request& request) const;
 
   const AccessOptions access_;
+  Tenants tenants_;
+  const std::optional<crypto::SigningKey> signing_key_;
   std::unique_ptr<http::Listener> listener_;
   const bool is_loopback_;
   const std::unique_ptr<Trace> trace_;

@@ -9,6 +9,16 @@ void Exchange::add_header(std::string name, std::string value) {
   headers_.emplace_back(std::move(name), std::move(value));
 }
 
+void Exchange::edit_response(std::function<void(Response&)> edit) {
+  const std::lock_guard lock(mutex_);
+  edit_ = std::move(edit);
+}
+
+void Exchange::hold(std::shared_ptr<void> permit) {
+  const std::lock_guard lock(mutex_);
+  permit_ = std::move(permit);
+}
+
 void Exchange::begin(Response head) {
   has_begun_ = true;
   head.headers.insert(head.headers.end(), headers_.begin(), headers_.end());
@@ -21,6 +31,8 @@ void Exchange::respond(Response response) {
   const std::lock_guard lock(mutex_);
   if (has_begun_ || is_abandoned_) return;
   output_.is_last = true;
+  permit_.reset();
+  if (edit_) edit_(response);
   begin(std::move(response));
 }
 
@@ -62,6 +74,7 @@ void Exchange::end_stream() {
   const std::lock_guard lock(mutex_);
   if (!output_.is_stream) return;
   output_.is_last = true;
+  permit_.reset();
   wake();
 }
 
@@ -109,6 +122,7 @@ Exchange::Output Exchange::take_output() {
 bool Exchange::disconnect() {
   std::unique_lock lock(mutex_);
   wake_ = nullptr;
+  permit_.reset();
   output_.bytes = std::string();
   const std::function<void()> action = std::exchange(on_abandoned_, nullptr);
   const bool was_incomplete = !output_.is_last;

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <string>
@@ -24,6 +25,10 @@ class Exchange {
 
   // Goes out with whichever response follows.
   void add_header(std::string name, std::string value);
+  // `edit` is called on the response that follows, unless that is a stream. It must not use the exchange.
+  void edit_response(std::function<void(Response&)> edit);
+  // Keeps it until the answer is complete or the client has gone. Its destructor must not use the exchange.
+  void hold(std::shared_ptr<void> permit);
 
   void respond(Response response);
 
@@ -63,6 +68,8 @@ class Exchange {
   std::function<void()> wake_;
   std::function<void()> on_abandoned_;
   std::function<void()> on_silence_;
+  std::function<void(Response&)> edit_;
+  std::shared_ptr<void> permit_;
   Headers headers_;
   Output output_;
   bool has_begun_ = false;

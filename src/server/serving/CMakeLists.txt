@@ -1,3 +1,3 @@
 scoria_library(serving
-  SOURCES call.cpp failure.cpp generation.cpp model_plan.cpp model_pool.cpp workers.cpp
-  PUBLIC scoria_engine scoria_http scoria_metrics scoria_server_json scoria_tokenizer)
+  SOURCES call.cpp failure.cpp generation.cpp model_plan.cpp model_pool.cpp signing.cpp workers.cpp
+  PUBLIC scoria_engine scoria_http scoria_metrics scoria_receipts scoria_server_json scoria_tokenizer)

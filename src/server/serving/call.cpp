@@ -7,7 +7,8 @@ namespace scoria::server {
 void respond_with_failure(http::Exchange& exchange, FailureFormat format, const Failure& failure) {
   http::Response response{.status = failure.status, .body = format(failure)};
   if (failure.status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
-  if (failure.status == 429) response.headers.emplace_back("Retry-After", "1");
+  if (failure.status == 429)
+    response.headers.emplace_back("Retry-After", std::to_string(failure.retry_after));
   if (failure.status == 503) response.headers.emplace_back("Retry-After", "10");
   exchange.respond(std::move(response));
 }

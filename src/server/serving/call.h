@@ -5,6 +5,7 @@
 #include <memory>
 #include <string_view>
 
+#include "crypto/signature.h"
 #include "server/http/exchange.h"
 #include "server/json/field.h"
 #include "server/serving/failure.h"
@@ -12,6 +13,8 @@
 #include "server/serving/workers.h"
 
 namespace scoria::server {
+
+struct TokenizedRequest;
 
 // The JSON by which a protocol reports a failure.
 using FailureFormat = std::string (*)(const Failure&);
@@ -22,6 +25,13 @@ struct Call {
   FailureFormat format;
   ModelPool& models;
   Workers& workers;
+  Tenant tenant;  // by the API key, never by anything else that the client says
+
+  // If the client has asked for a receipt.
+  const crypto::SigningKey* signing_key = nullptr;
+  std::string body_sha256;
+  // To replay one: generate() hands each sequence to this, and runs none.
+  std::function<void(const LeasePtr&, TokenizedRequest, bool is_last)> divert;
 
   // Parses the body, and frees it.
   Field take_json_body() const;

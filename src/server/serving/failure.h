@@ -15,6 +15,7 @@ struct Failure {
   std::string code;   // for programs, such as "model_not_found"; may be empty
   std::string field;  // of the request; may be empty
   std::optional<ContextOverflow> overflow;
+  int retry_after = 1;  // seconds, with status 429
 };
 
 Failure failure_of(const std::exception& error);

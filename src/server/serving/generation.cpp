@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/random.h"
 #include "engine/core.h"
+#include "server/serving/signing.h"
 
 namespace scoria::server {
 namespace {
@@ -26,13 +27,16 @@ class Generation {
         last_token_(sequences),
         unfinished_(sequences) {}
 
+  // If the client has asked for one. Until start(), only the submitting thread uses it.
+  std::optional<ReceiptWriter> receipt;
+
   // Events that came while other sequences were being submitted have waited for this.
   void start(std::vector<RequestHandle> handles) {
     const std::lock_guard lock(mutex_);
     handles_ = std::move(handles);
     has_started_ = true;
     guarded([&] { responder_->on_start(); });
-    for (const auto& [sequence, event] : early_events_) deliver(sequence, event);
+    for (auto& [sequence, event] : early_events_) deliver(sequence, event);
     early_events_ = {};
   }
 
@@ -71,13 +75,16 @@ class Generation {
     }
   }
 
-  void deliver(int sequence, const Event& event) {
+  void deliver(int sequence, Event& event) {
     guarded([&] {
       if (event.error) throw Error(*event.error);
       // A client that is still there to read this was not the one who cancelled.
       if (event.outcome.reason == FinishReason::cancelled) throw Refusal(shutting_down());
+      if (receipt) receipt->take(sequence, event);
       responder_->on_event(sequence, event);
-      if (event.is_last() && --unfinished_ == 0) responder_->on_finish();
+      if (!event.is_last() || --unfinished_ > 0) return;
+      if (receipt) receipt->attach();
+      responder_->on_finish();
     });
   }
 
@@ -106,6 +113,18 @@ class Generation {
   bool has_failed_ = false;
 };
 
+template <typename Action>
+void for_each_sequence(std::vector<TokenizedRequest>& requests, int samples, const Action& action) {
+  int sequence = 0;
+  for (TokenizedRequest& each : requests) {
+    const std::optional<uint64_t> seed = each.request.sampling.seed;
+    for (int sample = 0; sample < samples; ++sample) {
+      if (seed && sample > 0) each.request.sampling.seed = keyed_random(~*seed, sample);
+      action(each, sequence++);
+    }
+  }
+}
+
 }  // namespace
 
 void check_sequence_count(const ServedModel& model, size_t count) {
@@ -118,21 +137,29 @@ void check_sequence_count(const ServedModel& model, size_t count) {
 void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequest> requests, int samples,
               std::unique_ptr<Responder> responder) {
   const size_t count = requests.size() * samples;
+  if (call.divert) {
+    for_each_sequence(requests, samples, [&](const TokenizedRequest& next, int sequence) {
+      call.divert(lease, next, sequence + 1 == count);
+    });
+    return;
+  }
+  for (TokenizedRequest& each : requests) each.request.tenant = call.tenant;
   const Clock::time_point arrived = call.exchange->arrived;
   const auto generation = std::make_shared<Generation>(lease, std::move(responder), count, arrived);
+  std::optional<ReceiptWriter>& receipt = generation->receipt;
+  if (call.signing_key != nullptr) receipt.emplace(call, *lease);
   std::vector<RequestHandle> handles;
   handles.reserve(count);
   try {
-    for (auto& [request, tokens] : requests) {
-      const std::optional<uint64_t> seed = request.sampling.seed;
-      for (int sample = 0; sample < samples; ++sample) {
-        if (seed && sample > 0) request.sampling.seed = keyed_random(~*seed, sample);
-        const auto on_event = [generation, sequence = static_cast<int>(handles.size())](Event event) {
+    for_each_sequence(requests, samples, [&](const TokenizedRequest& next, int sequence) {
+      const auto submit = [&](const Request& request) {
+        const auto on_event = [generation, sequence](Event event) {
           generation->take(sequence, std::move(event));
         };
-        handles.push_back(engine::Core::of(lease->engine).submit(request, tokens, on_event, arrived));
-      }
-    }
+        return engine::Core::of(lease->engine).submit(request, next.tokens, on_event, arrived);
+      };
+      handles.push_back(receipt ? submit(receipt->begin_output(next)) : submit(next.request));
+    });
   } catch (...) {
     for (const RequestHandle& handle : handles) handle.cancel();
     throw;

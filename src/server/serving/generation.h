@@ -4,14 +4,10 @@
 #include <memory>
 #include <vector>
 
+#include "server/receipts/replay.h"
 #include "server/serving/call.h"
 
 namespace scoria::server {
-
-struct TokenizedRequest {
-  Request request;
-  std::vector<Token> tokens;
-};
 
 // Turns events into a protocol's response. Calls come one at a time, mostly on the engine's thread, so they
 // must be quick. If one throws, on_failure follows.

@@ -106,6 +106,19 @@ void ModelPool::acquire(const ServedModel& model, Claim claim) {
   changed_.notify_one();
 }
 
+void ModelPool::drop_caches(const std::string& tenant) {
+  std::vector<LeasePtr> loaded;
+  loaded.reserve(slots_.size());
+  {
+    const std::lock_guard lock(mutex_);
+    for (Slot& slot : slots_) {
+      if (!is_closed_ && slot.engine && status_of(slot).state == ModelState::ready)
+        loaded.push_back(lease(slot));
+    }
+  }
+  for (const LeasePtr& model : loaded) model->engine.drop_cache(tenant);
+}
+
 LeasePtr ModelPool::lease(Slot& slot) {
   ++slot.leases;
   return {new Lease{slot.model, *slot.engine, trace_}, [this, &slot](const Lease* dropped) {

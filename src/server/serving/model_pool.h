@@ -67,6 +67,8 @@ class ModelPool {
   // A lone model answers to any name, and no name selects the first. Otherwise an unlisted one throws.
   const ServedModel& find(const std::optional<std::string>& name) const;
   void acquire(const ServedModel& model, Claim claim);
+  // In every model that is loaded and works. It waits for their steps in flight.
+  void drop_caches(const std::string& tenant);
 
   // Takes no engine's lock.
   std::vector<ModelStatus> status() const;
