@@ -168,9 +168,9 @@ TEST_F(Records, TheLeastRecentlyUsedGoFirstAndOnlyOurs) {
 
 TEST_F(Records, StoresShareOneBudget) {
   options.budget_bytes = 21 * kBlock;
-  std::vector<std::jthread> writers;
+  std::vector<std::jthread> writers(3);
   for (int writer = 0; writer < 3; ++writer) {
-    writers.emplace_back([&, writer] {
+    writers[writer] = std::jthread([&, writer] {
       const RecordStore store(options);
       for (int number = 1 + writer; number <= 150; number += 3) {
         put(store, number);

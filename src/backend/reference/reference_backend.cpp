@@ -28,6 +28,7 @@ struct Memory {
 
 std::vector<Row> zero_state(const graph::Graph& graph) {
   std::vector<Row> layers;
+  layers.reserve(graph.recurrent_states.size());
   for (const graph::RecurrentState& layer : graph.recurrent_states) layers.emplace_back(layer.size);
   return layers;
 }
