@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "checkpoint/model_hash.h"
+#include "engine/speculation/draft.h"
 
 namespace scoria::cli {
 namespace {
@@ -51,6 +52,12 @@ void ModelFlags::define_engine(Flags& flags) {
              .read = [this](const std::string& given) { engine.expect_hash = parse_model_hash(given); }});
   flags.toggle("--random-weights", engine.random_weights,
                "Use seeded weights in the model's shapes; MODEL may then be a config file");
+  flags.toggle("--prompt-lookup", engine.speculation.prompt_lookup,
+               "Go faster where a reply repeats earlier text; the output is the same");
+  flags.text("--draft-model", "MODEL", draft_model,
+             "A small model of the same family that guesses ahead; the output is the same");
+  flags.number("--num-draft-tokens", engine.speculation.max_draft_tokens, 1, engine::kMaxDraftTokens,
+               "The most tokens that either guesses at a time (default 7)");
 }
 
 void ModelFlags::define_disk_cache(Flags& flags) {
@@ -71,6 +78,8 @@ EngineOptions ModelFlags::resolve() const {
   DownloadMeter meter;
   EngineOptions options = engine;
   options.model = hub::locate(model, fetch_options(engine, meter));
+  if (!draft_model.empty())
+    options.speculation.draft_model = hub::locate(draft_model, fetch_options(engine, meter));
   return options;
 }
 

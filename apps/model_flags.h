@@ -12,8 +12,9 @@
 namespace scoria::cli {
 
 struct ModelFlags {
-  std::string model;     // as the user wrote it
-  EngineOptions engine;  // all but the model's path, and sized for one sequence
+  std::string model;        // as the user wrote it
+  std::string draft_model;  // likewise, or empty
+  EngineOptions engine;     // all but the model's path, and sized for one sequence
 
   // `model_names` may be "model,--model", to take the model as a positional argument too.
   void define(Flags& flags, const char* model_names = "--model");

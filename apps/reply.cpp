@@ -87,10 +87,13 @@ std::optional<double> generation_rate(const Outcome& outcome) {
 
 std::string describe(const Outcome& outcome) {
   const Usage& usage = outcome.usage;
-  return formatted("Prompt: {} tokens{}{}; reply: {} tokens{}", usage.prompt_tokens,
-                   usage.cached_tokens > 0 ? formatted(" ({} cached)", usage.cached_tokens) : "",
-                   describe_rate(prompt_rate(outcome)), usage.generated_tokens,
-                   describe_rate(generation_rate(outcome)));
+  return formatted(
+      "Prompt: {} tokens{}{}; reply: {} tokens{}{}", usage.prompt_tokens,
+      usage.cached_tokens > 0 ? formatted(" ({} cached)", usage.cached_tokens) : "",
+      describe_rate(prompt_rate(outcome)), usage.generated_tokens, describe_rate(generation_rate(outcome)),
+      usage.draft_tokens > 0
+          ? formatted("; drafts: {} of {} accepted", usage.accepted_draft_tokens, usage.draft_tokens)
+          : "");
 }
 
 JsonValue reply_json(const Engine& engine, const Reply& reply) {
@@ -103,6 +106,8 @@ JsonValue reply_json(const Engine& engine, const Reply& reply) {
                             {"cached_tokens", outcome.usage.cached_tokens},
                             {"generation_tokens", outcome.usage.generated_tokens},
                             {"reasoning_tokens", outcome.usage.reasoning_tokens},
+                            {"draft_tokens", outcome.usage.draft_tokens},
+                            {"accepted_draft_tokens", outcome.usage.accepted_draft_tokens},
                             {"prompt_tps", prompt_rate(outcome)},
                             {"generation_tps", generation_rate(outcome)},
                             {"device", engine.info().device.id}});

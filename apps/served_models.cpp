@@ -34,9 +34,11 @@ std::string key_of(const Flag& flag) {
 
 Entry read_entry(const Field& object, const ServedModelFlags& defaults, const std::filesystem::path& folder) {
   Entry entry{.flags = defaults, .name = object["model"].required_string()};
-  std::error_code absent;
-  const std::filesystem::path beside = folder / entry.name;
-  entry.flags.model.model = std::filesystem::exists(beside, absent) ? beside.string() : entry.name;
+  const auto beside_config = [&](const std::string& name) {
+    std::error_code absent;
+    return !name.empty() && std::filesystem::exists(folder / name, absent) ? (folder / name).string() : name;
+  };
+  entry.flags.model.model = beside_config(entry.name);
   for (size_t i = 0; i < object["aliases"].size(); ++i) {
     entry.aliases.push_back(object["aliases"].at(i).required_string());
   }
@@ -55,6 +57,7 @@ Entry read_entry(const Field& object, const ServedModelFlags& defaults, const st
     }
     flag->read(value.is_string() ? value.required_string() : value.as_json());
   }
+  if (object["draft_model"]) entry.flags.model.draft_model = beside_config(entry.flags.model.draft_model);
   return entry;
 }
 

@@ -35,6 +35,8 @@ struct Options {
   int batch_size = 1;
   int trials = 5;
   int delay_seconds = 0;
+  std::optional<double> forced_acceptance;
+  bool fixed_draft_length = false;
   bool profile = false;
   bool json = false;
 };
@@ -44,6 +46,20 @@ struct Trial {
   double generation_tps = 0;  // 0 with a single generated token
   double peak_memory_gb = 0;
   double total_seconds = 0;
+};
+
+// Of the timed runs.
+struct Drafts {
+  int64_t checked = 0;
+  int64_t accepted = 0;
+  int64_t generated = 0;            // after each request's first token
+  std::optional<double> plain_tps;  // with forced acceptance, of the same runs without drafts
+
+  double rounds() const { return static_cast<double>(generated - accepted); }
+  double tokens_per_step() const { return 1 + checked / rounds(); }  // that a sequence has checked
+  std::optional<double> step_cost(double tps) const {
+    return plain_tps ? std::optional(*plain_tps / tps * generated / rounds()) : std::nullopt;
+  }
 };
 
 struct Bandwidth {
@@ -88,6 +104,8 @@ std::vector<Request> make_requests(const Options& options, int vocabulary) {
                         .max_tokens = options.generation_tokens,
                         .sampling = options.sampling,
                         .ignore_end_tokens = true});
+    // Forced drafts need the same replies in every run.
+    if (options.forced_acceptance) requests.back().sampling.seed = options.sampling.seed.value_or(0);
   }
   return requests;
 }
@@ -120,6 +138,26 @@ Trial average(const std::vector<Trial>& trials) {
     mean.peak_memory_gb += trial.peak_memory_gb / trials.size();
   }
   return mean;
+}
+
+// Learns the replies, times them without drafts, and then has them guessed. Returns the plain speed.
+double force_acceptance(Engine& engine, const std::vector<Request>& requests, const Options& options) {
+  engine::force_drafts(engine, {});
+  std::vector<EventStream> streams;
+  streams.reserve(requests.size());
+  for (const Request& request : requests) streams.push_back(engine.submit(request));
+  engine::ForcedDrafts drafts{.acceptance = options.forced_acceptance.value_or(0),
+                              .fixed_length = options.fixed_draft_length};
+  for (size_t i = 0; i < requests.size(); ++i) {
+    std::vector<Token>& text = drafts.texts.emplace_back(engine.tokenize(requests[i].prompt));
+    while (const std::optional<Event> event = streams[i].next()) {
+      if (event->kind == EventKind::token) text.push_back(event->token);
+    }
+  }
+  std::vector<Trial> trials(options.trials);
+  for (Trial& trial : trials) trial = run_trial(engine, requests, options);
+  engine::force_drafts(engine, std::move(drafts));
+  return average(trials).generation_tps;
 }
 
 // A step reads the weights once for the whole batch, and each sequence's state and KV at its mean length.
@@ -165,6 +203,26 @@ std::string describe(const Bandwidth& bandwidth) {
                    readable_bytes(bandwidth.bytes_per_token));
 }
 
+std::string describe(const Drafts& drafts, double tps, const Options& options) {
+  const std::string counts = formatted("Drafts: {} of {} accepted\n", drafts.accepted, drafts.checked);
+  if (!drafts.plain_tps) return counts;
+  return counts + formatted(
+                      "Forced acceptance of {:.0f}%, not a real drafter's: {:.3f} times the plain {:.3f} "
+                      "tokens/s; a step of {:.2f} tokens costs {:.3f} plain steps\n",
+                      100 * options.forced_acceptance.value_or(0), tps / *drafts.plain_tps, *drafts.plain_tps,
+                      drafts.tokens_per_step(), drafts.step_cost(tps).value_or(0));
+}
+
+JsonValue drafts_json(const Drafts& drafts, double tps, const Options& options) {
+  if (drafts.checked == 0 && !drafts.plain_tps) return {};
+  return JsonValue::object({{"draft_tokens", drafts.checked},
+                            {"accepted_draft_tokens", drafts.accepted},
+                            {"tokens_per_step", drafts.tokens_per_step()},
+                            {"forced_acceptance", options.forced_acceptance},
+                            {"plain_generation_tps", drafts.plain_tps},
+                            {"step_cost", drafts.step_cost(tps)}});
+}
+
 std::string describe(const std::vector<KernelTime>& kernels) {
   std::vector<std::vector<std::string>> rows = {
       {"PHASE", "KERNEL", "   CALLS", "  TOTAL MS", "   US/CALL", " SHARE", "    GB/S"}};
@@ -181,7 +239,8 @@ std::string describe(const std::vector<KernelTime>& kernels) {
 }
 
 JsonValue report_json(const Engine& engine, const Options& options, const std::vector<Trial>& trials,
-                      const Bandwidth& bandwidth, const std::vector<KernelTime>& kernels) {
+                      const Bandwidth& bandwidth, const Drafts& drafts,
+                      const std::vector<KernelTime>& kernels) {
   const auto if_generating = [&](double value) {
     return options.generation_tokens > 1 ? JsonValue(value) : JsonValue();
   };
@@ -219,6 +278,7 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
                             {"bytes_per_token", bandwidth.bytes_per_token},
                             {"bandwidth_gb_per_second", bandwidth.bytes_per_second / 1e9},
                             {"bandwidth_share", if_generating(bandwidth.share)},
+                            {"speculation", drafts_json(drafts, mean.generation_tps, options)},
                             {"trials", trial_values},
                             {"profile", options.profile ? JsonValue(kernel_values) : JsonValue()}});
 }
@@ -235,6 +295,8 @@ Engine start_engine(const Options& options) {
   settings.max_batch = options.batch_size;
   settings.max_queue = options.batch_size;
   settings.prefix_cache = false;
+  if (options.forced_acceptance && settings.speculation.draft_model.empty())
+    settings.speculation.prompt_lookup = true;
   return Engine(settings);
 }
 
@@ -251,6 +313,8 @@ void warn_if_batch_is_split(const MemoryBudget& memory, const Options& options) 
 
 void run_remote(const Options& options) {
   if (options.profile) fail(ErrorKind::invalid_argument, "--profile needs a local model; leave out --url");
+  if (options.forced_acceptance)
+    fail(ErrorKind::invalid_argument, "--forced-acceptance needs a local model; leave out --url");
   benchmark_server({.url = *options.url,
                     .api_key = options.api_key,
                     .model = options.model.model,
@@ -267,6 +331,10 @@ void run(const Options& options) {
   if (options.model.model.empty()) {
     fail(ErrorKind::invalid_argument, "--model is required, or --url; see `scoria benchmark --help`");
   }
+  if (options.fixed_draft_length && !options.forced_acceptance)
+    fail(ErrorKind::invalid_argument, "--fixed-draft-length needs --forced-acceptance");
+  if (options.forced_acceptance && options.generation_tokens < 2)
+    fail(ErrorKind::invalid_argument, "--forced-acceptance needs -g of at least 2");
   Engine engine = start_engine(options);
   const std::vector<Request> requests = make_requests(options, engine.info().model.vocabulary);
   print_note(formatted("Timing {} in {} on {} with prompt_tokens={}, generation_tokens={}, batch_size={}",
@@ -274,7 +342,10 @@ void run(const Options& options) {
                        cli::describe(engine.info().device), options.prompt_tokens, options.generation_tokens,
                        options.batch_size));
   warn_if_batch_is_split(engine.info().memory, options);
+  Drafts drafts{.generated = int64_t{options.trials} * options.batch_size * (options.generation_tokens - 1)};
+  if (options.forced_acceptance) drafts.plain_tps = force_acceptance(engine, requests, options);
   run_trial(engine, requests, options);  // the warm-up
+  const Statistics before = engine.statistics();
 
   std::vector<Trial> trials;
   for (int number = 1; number <= options.trials; ++number) {
@@ -285,15 +356,20 @@ void run(const Options& options) {
   }
   const Trial mean = average(trials);
   if (!options.json) print("Averages: " + describe(mean) + "\n");
+  drafts.checked = engine.statistics().draft_tokens - before.draft_tokens;
+  drafts.accepted = engine.statistics().accepted_draft_tokens - before.accepted_draft_tokens;
 
   const std::vector<KernelTime> kernels =
       options.profile ? profile(engine, requests, options) : std::vector<KernelTime>();
-  const Bandwidth bandwidth = measure_bandwidth(engine, options, mean.generation_tps);
+  // An accepted draft reads no weights of its own.
+  const double read_share = drafts.accepted > 0 ? drafts.rounds() / drafts.generated : 1;
+  const Bandwidth bandwidth = measure_bandwidth(engine, options, mean.generation_tps * read_share);
   if (options.json) {
-    report_json(engine, options, trials, bandwidth, kernels).print();
+    report_json(engine, options, trials, bandwidth, drafts, kernels).print();
     return;
   }
   if (options.generation_tokens > 1) print(describe(bandwidth));
+  if (drafts.checked > 0 || drafts.plain_tps) print(describe(drafts, mean.generation_tps, options));
   if (options.profile) print("\n" + describe(kernels));
 }
 
@@ -314,6 +390,10 @@ Action define_benchmark(Flags& flags) {
   flags.number("--num-trials,-n", options->trials, 1, kMaxTrials, "Timed runs after the warm-up (default 5)");
   flags.number("--delay", options->delay_seconds, 0, kMaxDelaySeconds,
                "Seconds before each trial (default 0)");
+  flags.number("--forced-acceptance", options->forced_acceptance, 0.0, 1.0,
+               "Make each draft token right with this chance, and compare with plain decoding");
+  flags.toggle("--fixed-draft-length", options->fixed_draft_length,
+               "With that, always check --num-draft-tokens, whether or not it pays");
   flags.toggle("--profile", options->profile, "Time each kernel, in one more run");
   define_sampling_flags(flags, options->sampling);
   flags.json(options->json);

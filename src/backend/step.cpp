@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "backend/drafts.h"
 #include "base/error.h"
 #include "base/integers.h"
 
@@ -40,6 +41,13 @@ void StepChecker::check(Step step) const {
     invariant(all_below(segment.pages, capacity_.pages), "pages exist");
     invariant(all_below(segment.tokens.subspan(segment.tokens[0] == kLastSampled ? 1 : 0), embedding_rows_),
               "tokens are in the vocabulary");
+    if (segment.drafts != 0) {
+      invariant(segment.drafts > 0 && segment.drafts <= capacity_.drafts &&
+                    segment.drafts < segment.outputs && segment.role == Role::generated &&
+                    segment.tokens[0] != kLastSampled,
+                "drafts follow a known, generated row that has an output");
+      invariant(draft_edits_fit(segment.sampling, segment.drafts), "the drafts' edits fit");
+    }
     if (window_ > 0) {
       invariant(segment.window_pages.size() >= ceil_div(segment.start + count, kPageTokens),
                 "window pages cover the rows");

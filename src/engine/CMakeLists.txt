@@ -3,6 +3,8 @@ scoria_library(engine
           logprobs.cpp mailbox.cpp measurement.cpp placement.cpp reply_writer.cpp restoring.cpp scheduler.cpp
           sequence_memory.cpp snapshot_plan.cpp step_loop.cpp stop_strings.cpp stored_prefixes.cpp
           text_codec.cpp validation.cpp wiper.cpp
+          speculation/draft.cpp speculation/draft_model.cpp speculation/forced_drafter.cpp
+          speculation/prompt_lookup.cpp speculation/setup.cpp speculation/speculator.cpp
   PUBLIC scoria_disk scoria_grammar scoria_state
   PRIVATE scoria_chat scoria_dialects scoria_devices scoria_models scoria_tokenizer scoria_utf8)
 

@@ -9,8 +9,7 @@ Constraint::Constraint(grammar::Grammar grammar, const grammar::TokenIndex& toke
                        std::optional<int> reasoning_budget)
     : grammar_(std::move(grammar)),
       matcher_(grammar_, tokens),
-      next_position_(prompt_length - 1),
-      reasoning_left_(reasoning_budget) {
+      progress_{.next_position = prompt_length - 1, .reasoning_left = reasoning_budget} {
   if (!tokens.end_tokens().empty()) only_end_ = tokens.plain_mask(0);
   for (const Token token : tokens.end_tokens()) grammar::allow(only_end_, token);
   close_reasoning_if_due();
@@ -18,29 +17,46 @@ Constraint::Constraint(grammar::Grammar grammar, const grammar::TokenIndex& toke
 
 std::span<const uint32_t> Constraint::mask(int position) noexcept {
   try {
-    for (const Token token : unread_) read(token);
-    unread_.clear();
+    read_up_to(position);
     // A step that was under way when the reply ended asks for a token that nobody reads.
-    if (position != next_position_) return {};
-    if (!has_failed_) return matcher_.mask();
+    if (position != progress_.next_position) return {};
+    if (!progress_.has_failed) return matcher_.mask();
   } catch (const std::exception&) {  // memory has run out
-    has_failed_ = true;
+    progress_.has_failed = true;
   }
   return only_end_;
 }
 
+void Constraint::read_up_to(int position) {
+  if (before_drafts_ && !unread_.empty()) {
+    progress_ = *before_drafts_;
+    before_drafts_.reset();
+    matcher_.rewind();
+  }
+  for (const Token token : unread_) read(token);
+  unread_.clear();
+  for (; progress_.next_position < position && !drafts_.empty(); drafts_ = drafts_.subspan(1)) {
+    if (!before_drafts_) {
+      matcher_.mark();
+      before_drafts_ = progress_;
+    }
+    read(drafts_.front());
+  }
+}
+
 void Constraint::read(Token token) {
-  ++next_position_;
-  has_failed_ = has_failed_ || !matcher_.advance(token);
-  if (is_reasoning_) --*reasoning_left_;
+  ++progress_.next_position;
+  progress_.has_failed = progress_.has_failed || !matcher_.advance(token);
+  if (progress_.is_reasoning) --*progress_.reasoning_left;
   close_reasoning_if_due();
 }
 
 // The grammar takes the interruption only between the characters of reasoning, so a character is never cut.
 void Constraint::close_reasoning_if_due() {
-  if (!reasoning_left_) return;
-  is_reasoning_ = is_reasoning_ || matcher_.allows_symbol(grammar::kOutOfBudget);
-  if (is_reasoning_ && *reasoning_left_ <= 0) matcher_.advance_symbol(grammar::kOutOfBudget);
+  if (!progress_.reasoning_left) return;
+  progress_.is_reasoning = progress_.is_reasoning || matcher_.allows_symbol(grammar::kOutOfBudget);
+  if (progress_.is_reasoning && *progress_.reasoning_left <= 0)
+    matcher_.advance_symbol(grammar::kOutOfBudget);
 }
 
 std::shared_ptr<Constraint> Constraints::make(const Request& request, std::span<const Token> prompt) {

@@ -23,22 +23,37 @@ class Constraint final : public MaskSource {
              std::optional<int> reasoning_budget);
 
   // Only notes the token. The work waits for mask(), when the device is busy.
-  void append(Token token) { unread_.push_back(token); }
+  void append(Token token) {
+    unread_.push_back(token);
+    drafts_ = {};
+  }
+
+  // Until the next append(), later positions get the masks that would follow these tokens. They leave no
+  // trace.
+  void suppose(std::span<const Token> drafts) { drafts_ = drafts; }
 
   std::span<const uint32_t> mask(int position) noexcept override;
 
  private:
+  // What read() changes, apart from the matcher.
+  struct Progress {
+    int next_position;                  // of the row that follows the tokens that were read
+    std::optional<int> reasoning_left;  // tokens
+    bool is_reasoning = false;
+    bool has_failed = false;
+  };
+
   void read(Token token);
+  void read_up_to(int position);
   void close_reasoning_if_due();
 
   grammar::Grammar grammar_;
   grammar::Matcher matcher_;
   grammar::TokenMask only_end_;
-  int next_position_;  // of the row that follows the tokens that were read
+  Progress progress_;
   std::vector<Token> unread_;
-  std::optional<int> reasoning_left_;  // tokens
-  bool is_reasoning_ = false;
-  bool has_failed_ = false;
+  std::span<const Token> drafts_;          // not yet read
+  std::optional<Progress> before_drafts_;  // once any have been
 };
 
 // Makes the constraints of one model. Threads may share it.

@@ -7,18 +7,19 @@
 #include "backend/devices.h"
 #include "engine/identity.h"
 #include "engine/placement.h"
+#include "engine/speculation/setup.h"
 #include "engine/validation.h"
 #include "models/model.h"
 
 namespace scoria {
 namespace {
 
-Model load_graph(const Folder& folder, const EngineOptions& options) {
+LoadOptions load_options(const EngineOptions& options) {
   LoadOptions load{.random_weights = options.random_weights};
   if (const auto& quantize = options.quantize) {
     load.quantization = {.mode = quantize->mode, .bits = quantize->bits, .group_size = quantize->group_size};
   }
-  return load_model(folder, load);
+  return load;
 }
 
 engine::TextCodec load_codec(const Folder& folder, const EngineOptions& options) {
@@ -85,8 +86,9 @@ std::vector<DeviceInfo> list_devices() {
 
 EngineInfo inspect(const EngineOptions& options) {
   engine::validate(options);
-  const Model model = load_graph(options.model, options);
-  return describe(model, engine::place(model, options), options);
+  const Model model = load_model(options.model, load_options(options));
+  const std::unique_ptr<Model> draft = engine::load_draft_model(options.speculation, load_options(options));
+  return describe(model, engine::place(model, options, draft.get()), options);
 }
 
 engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen_backend) {
@@ -99,9 +101,11 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   }
   const std::shared_future<TextCodec> loading_codec =
       std::async(std::launch::async, load_codec, std::cref(checkpoint.folder), std::cref(options));
-  const Model model = load_graph(checkpoint.folder, options);
-  Placement placement =
-      chosen_backend ? place(model, options, std::move(chosen_backend)) : place(model, options);
+  const Model model = load_model(checkpoint.folder, load_options(options));
+  const std::unique_ptr<Model> draft = load_draft_model(options.speculation, load_options(options));
+  if (draft) check_draft_tokenizer(options, loading_codec.get());
+  Placement placement = chosen_backend ? place(model, options, std::move(chosen_backend), draft.get())
+                                       : place(model, options, draft.get());
   require_fit(placement, options);
   info = describe(model, placement, options);
   info.model_hash = checked_hash;
@@ -109,6 +113,7 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   // A missing tokenizer has shown by now, and need not wait for the weights to be reported.
   if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();
   program = backend->compile(model.graph, placement.scheduling.capacity);
+  speculator = make_speculator(model, draft.get(), *backend, placement.scheduling.capacity);
 
   if (stored_prefixes) {
     stored_prefixes->bind(checkpoint.hash, info.numerics,
@@ -123,7 +128,8 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
                                          .max_queue = options.max_queue,
                                          .on_step = options.on_step,
                                          .wipes = options.wipe_memory,
-                                         .stored_prefixes = stored_prefixes ? &*stored_prefixes : nullptr});
+                                         .stored_prefixes = stored_prefixes ? &*stored_prefixes : nullptr,
+                                         .speculator = speculator.get()});
 }
 
 RequestHandle engine::Core::submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,

@@ -5,6 +5,7 @@
 
 #include "backend/backend.h"
 #include "engine/constraint.h"
+#include "engine/speculation/speculator.h"
 #include "engine/step_loop.h"
 #include "engine/text_codec.h"
 #include "scoria/engine.h"
@@ -31,6 +32,7 @@ class Core {
   std::optional<StoredPrefixes> stored_prefixes;  // with a disk cache
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Program> program;
+  std::unique_ptr<Speculator> speculator;  // or null
   std::optional<StepLoop> loop;
 };
 

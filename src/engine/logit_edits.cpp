@@ -1,13 +1,12 @@
 #include "engine/logit_edits.h"
 
-#include <algorithm>
+#include "backend/drafts.h"
 
 namespace scoria::engine {
 
 LogitEdits::LogitEdits(const Sampling& sampling, const std::map<int32_t, float>& bias,
                        std::span<const int32_t> prompt)
-    : has_penalties_(sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 ||
-                     sampling.frequency_penalty != 0) {
+    : has_penalties_(has_penalties(sampling)) {
   std::map<int32_t, LogitEdit> by_token;
   for (const auto& [token, amount] : bias) by_token[token].bias = amount;
   if (sampling.repetition_penalty != 1) {
@@ -20,11 +19,7 @@ LogitEdits::LogitEdits(const Sampling& sampling, const std::map<int32_t, float>&
 }
 
 void LogitEdits::count_generated(int32_t token) {
-  if (!has_penalties_) return;
-  auto edit = std::ranges::lower_bound(edits_, token, {}, &LogitEdit::token);
-  if (edit == edits_.end() || edit->token != token) edit = edits_.insert(edit, {.token = token});
-  edit->seen = 1;
-  ++edit->generated;
+  if (has_penalties_) scoria::count_generated(token, edits_);
 }
 
 }  // namespace scoria::engine

@@ -1,5 +1,6 @@
 #include "engine/measurement.h"
 
+#include "base/error.h"
 #include "engine/core.h"
 
 namespace scoria::engine {
@@ -28,6 +29,12 @@ std::vector<KernelTime> finish_profile(Engine& engine) {
   std::vector<KernelTime> kernels;
   core.loop->run_between_steps([&] { kernels = core.program->finish_profile(); });
   return kernels;
+}
+
+void force_drafts(Engine& engine, ForcedDrafts drafts) {
+  Core& core = Core::of(engine);
+  invariant(core.speculator != nullptr, "the engine speculates");
+  core.loop->run_between_steps([&] { core.speculator->force(std::move(drafts)); });
 }
 
 }  // namespace scoria::engine

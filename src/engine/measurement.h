@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/speculation/forced_drafter.h"
 #include "scoria/engine.h"
 
 namespace scoria::engine {
@@ -18,5 +19,8 @@ double measure_bandwidth(Engine& engine);
 // Between these, steps run slower and their kernels are timed.
 void start_profile(Engine& engine);
 std::vector<KernelTime> finish_profile(Engine& engine);
+
+// Replaces the guesses of an engine that speculates.
+void force_drafts(Engine& engine, ForcedDrafts drafts);
 
 }  // namespace scoria::engine

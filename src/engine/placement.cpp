@@ -7,6 +7,8 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/log.h"
+#include "engine/speculation/draft_model.h"
+#include "engine/speculation/setup.h"
 
 namespace scoria::engine {
 namespace {
@@ -34,7 +36,7 @@ SchedulerOptions scheduling_for(const Model& model, const Backend& backend, cons
   const int prefill_rows = round_up(most_rows, kPageTokens);
   const int streaming_rows = std::min(prefill_rows, round_up(std::max(prefill_rows / 4, 64), kPageTokens));
   const int rows = std::max(prefill_rows, streaming_rows + batch - 1);
-  return {
+  SchedulerOptions scheduling{
       // Beside a row for each sequence, there are outputs for a page of a prompt that is being scored.
       .capacity = {.rows = rows,
                    .sequences = batch,
@@ -46,13 +48,16 @@ SchedulerOptions scheduling_for(const Model& model, const Backend& backend, cons
       .prefix_cache = options.prefix_cache,
       .ignore_roles = backend.roles_agree() || !options.reproducible,
   };
+  make_room_for_drafts(options.speculation, model, scheduling.capacity);
+  return scheduling;
 }
 
 // Divides what the weights and scratch leave among pages, window pages and states. Each pool takes its memory
 // as it is first used and never returns it, so their sizes together must stay within the limit.
 class Division {
  public:
-  Division(const Model& model, const Backend& backend, const SchedulerOptions& scheduling, int64_t limit)
+  Division(const Model& model, const Model* draft, const Backend& backend, const SchedulerOptions& scheduling,
+           int64_t limit)
       : scheduling_(scheduling),
         is_recurrent_(!model.graph.recurrent_states.empty()),
         context_pages_(ceil_div(scheduling.capacity.context, kPageTokens)),
@@ -60,8 +65,10 @@ class Division {
         shares_{.pages = context_pages_,
                 .seats = scheduling.window > 0 || is_recurrent_ ? (scheduling.prefix_cache ? 2 : 1) : 0,
                 .slice_rows = std::min(scheduling.prefill_rows, kShortestSliceRows)},
-        estimate_(backend.estimate(model.graph, capacity(shares_))),
-        least_bytes_(bytes(shares_)) {}
+        estimate_(backend.estimate(model.graph, capacity(shares_))) {
+    if (draft != nullptr) estimate_ = DraftModel::add_estimate(estimate_, *draft, backend, capacity(shares_));
+    least_bytes_ = bytes(shares_);
+  }
 
   // Whether one sequence fits and, if it needs a seat, leaves some for others.
   bool fits_in_company() const {
@@ -165,7 +172,7 @@ class Division {
   int64_t limit_;
   Shares shares_;  // at first, those of one sequence that fills the context and one snapshot
   MemoryEstimate estimate_;
-  int64_t least_bytes_;
+  int64_t least_bytes_ = 0;
 };
 
 // The largest window that fits, in whole pages, given that `too_large` does not.
@@ -189,7 +196,8 @@ std::string size_text(int64_t bytes) {
 
 }  // namespace
 
-Placement place(const Model& model, const EngineOptions& options, std::unique_ptr<Backend> backend) {
+Placement place(const Model& model, const EngineOptions& options, std::unique_ptr<Backend> backend,
+                const Model* draft) {
   if (options.max_context > model.context_length) {
     fail(ErrorKind::invalid_argument, "a context of {} tokens was asked for, but the model has only {}",
          *options.max_context, model.context_length);
@@ -199,7 +207,7 @@ Placement place(const Model& model, const EngineOptions& options, std::unique_pt
   const int64_t free = placement.device.memory_bytes;
   const int64_t limit = options.memory_bytes ? std::min(*options.memory_bytes, free) : free - free / 10;
   const auto divide = [&](int context) {
-    return Division(model, *backend, scheduling_for(model, *backend, options, context), limit);
+    return Division(model, draft, *backend, scheduling_for(model, *backend, options, context), limit);
   };
   Division division = divide(options.max_context.value_or(model.context_length));
   if (!options.max_context && !division.fits_in_company()) {
@@ -215,16 +223,17 @@ Placement place(const Model& model, const EngineOptions& options, std::unique_pt
   return placement;
 }
 
-Placement place(const Model& model, const EngineOptions& options) {
+Placement place(const Model& model, const EngineOptions& options, const Model* draft) {
   const BackendOptions backend_options{.threads = options.threads};
-  if (options.device != "auto") return place(model, options, open_backend(options.device, backend_options));
+  if (options.device != "auto")
+    return place(model, options, open_backend(options.device, backend_options), draft);
 
   std::optional<Placement> nearest;
   const auto shortfall = [](const Placement& p) { return p.memory.needed_bytes - p.memory.limit_bytes; };
   for (const DeviceDescription& device : available_devices()) {
     if (device.rank < 0) continue;
     try {
-      Placement placement = place(model, options, open_backend(device.id, backend_options));
+      Placement placement = place(model, options, open_backend(device.id, backend_options), draft);
       if (placement.memory.fits()) return placement;
       if (!nearest || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
     } catch (const Error& error) {

@@ -20,8 +20,10 @@ struct Placement {
 };
 
 // On the device that `options` name. For "auto": on the best one that fits, or else on the nearest miss.
-Placement place(const Model& model, const EngineOptions& options);
-Placement place(const Model& model, const EngineOptions& options, std::unique_ptr<Backend> backend);
+// A draft model shares the budget.
+Placement place(const Model& model, const EngineOptions& options, const Model* draft = nullptr);
+Placement place(const Model& model, const EngineOptions& options, std::unique_ptr<Backend> backend,
+                const Model* draft = nullptr);
 
 // Throws `out_of_memory`, with both sizes, unless it fits.
 void require_fit(const Placement& placement, const EngineOptions& options);

@@ -85,6 +85,8 @@ Event ReplyWriter::score(const RowResult& row) const {
 
 Event ReplyWriter::write(const RowResult& row, Clock::time_point now) {
   if (usage_.generated_tokens++ == 0) timings_.first_token = to_seconds(now - submitted_);
+  usage_.draft_tokens += row.drafts;
+  usage_.accepted_draft_tokens += row.was_guessed ? 1 : 0;
   Event event = describe(EventKind::token, row, wants_logprobs_);
   if (std::ranges::binary_search(end_tokens_, row.token)) {
     saw_end_token_ = !ignore_end_tokens_;

@@ -4,6 +4,8 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/constraint.h"
+#include "engine/speculation/speculator.h"
 
 namespace scoria::engine {
 namespace {
@@ -17,16 +19,18 @@ constexpr int kOldestFirstPeriod = 4;
 
 }  // namespace
 
-Scheduler::Scheduler(const SchedulerOptions& options) : options_(options), memory_(options) {
+Scheduler::Scheduler(const SchedulerOptions& options, Speculator* speculator)
+    : options_(options), memory_(options), speculator_(speculator) {
   const Capacity& capacity = options.capacity;
-  invariant(
-      capacity.rows >= std::max(options.prefill_rows, options.streaming_rows + capacity.sequences - 1) &&
-          capacity.outputs >= capacity.sequences,
-      "a step has room for every sequence");
+  const int decoding_rows = capacity.sequences + capacity.draft_rows;
+  invariant(capacity.rows >= std::max(options.prefill_rows, options.streaming_rows + decoding_rows - 1) &&
+                capacity.outputs >= decoding_rows,
+            "a step has room for every sequence");
   invariant(capacity.states == 0 || std::min({options.prefill_rows, options.streaming_rows,
-                                              capacity.outputs - capacity.sequences + 1}) >= kPageTokens,
+                                              capacity.outputs - decoding_rows + 1}) >= kPageTokens,
             "a recurrent model's prompt can go a page at a time");
   for (int slot = capacity.sequences - 1; slot >= 0; --slot) free_slots_.push_back(slot);
+  drafted_rows_.reserve(decoding_rows);
 }
 
 SequenceId Scheduler::add(Task task) {
@@ -165,20 +169,50 @@ Step Scheduler::plan() {
   }
   if (admission_is_due_ && !admit()) return {};
   if (!make_room_for_next_rows()) return {};
+  if (speculator_ != nullptr && !gather_drafts()) return {};
 
-  for (Sequence* sequence : running_) {
-    if (!sequence->has_work()) continue;
-    if (!sequence->is_decoding()) {
-      prefilling_.push_back(sequence);
-    } else if (memory_.can_advance(*sequence)) {
-      plan_rows(*sequence, sequence->planned + 1);
-    }
-  }
-  const auto decoding = static_cast<int>(segments_.size());
-  plan_prefill(decoding > 0 ? options_.streaming_rows : options_.prefill_rows,
-               options_.capacity.outputs - decoding);
+  plan_decoding();
+  int outputs = options_.capacity.outputs;
+  for (const Segment& segment : segments_) outputs -= segment.outputs;
+  plan_prefill(segments_.empty() ? options_.prefill_rows : options_.streaming_rows, outputs);
   if (!segments_.empty()) ++planned_steps_;
   return segments_;
+}
+
+// Returns false if the step in flight should retire first, so that all sequences speculate in the same one.
+bool Scheduler::gather_drafts() {
+  if (speculator_->choose_lengths(running_) && steps_in_flight() > 0) return false;
+  int spare_rows = options_.capacity.draft_rows;
+  for (const Sequence* sequence : running_) spare_rows -= sequence->to_replay;
+  drafting_.clear();
+  for (Sequence* sequence : running_) {
+    int& wanted = sequence->draft.wanted;
+    if (wanted == 0 || spare_rows <= 0 || sequence->steps_in_flight > 0 || !memory_.can_advance(*sequence))
+      continue;
+    wanted = memory_.make_room_for_drafts(*sequence, std::min(wanted, spare_rows));
+    spare_rows -= wanted;
+    if (wanted > 0) drafting_.push_back(sequence);
+  }
+  speculator_->guess(drafting_);
+  return true;
+}
+
+void Scheduler::plan_decoding() {
+  drafted_rows_.clear();
+  int spare_rows = options_.capacity.draft_rows;
+  for (Sequence* sequence : running_) {
+    // A guess needs the token that is in flight.
+    if (!sequence->has_work() || (sequence->draft.wanted > 0 && sequence->steps_in_flight > 0)) continue;
+    const int more_rows = sequence->to_replay + sequence->draft.count;
+    if (!sequence->is_decoding()) {
+      prefilling_.push_back(sequence);
+    } else if (more_rows <= spare_rows && memory_.can_advance(*sequence)) {
+      spare_rows -= more_rows;
+      plan_rows(*sequence, sequence->next_output + 1);
+    } else {
+      sequence->draft.count = 0;
+    }
+  }
 }
 
 // Whether the step being planned already computes them. Waiting one step then gets them from the cache.
@@ -231,12 +265,22 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
     segment.sampling = sequence.sampling;
     segment.sampling.edits = sequence.edits.all();
   }
-  flight(planned_steps_).push_back({&sequence, sequence.next_output, outputs});
+  if (const std::span<const int32_t> drafts = sequence.draft.tokens(); !drafts.empty()) {
+    const size_t first = drafted_rows_.size();
+    for (const auto part : {segment.tokens, drafts})
+      std::ranges::copy(part, std::back_inserter(drafted_rows_));
+    segment.tokens = std::span(drafted_rows_).subspan(first);
+    segment.drafts = sequence.draft.count;
+    segment.outputs += segment.drafts;
+    if (sequence.constraint) sequence.constraint->suppose(drafts);
+  }
+  flight(planned_steps_).push_back({&sequence, sequence.next_output, segment.outputs});
   ++sequence.steps_in_flight;
   sequence.last_step = planned_steps_;
-  memory_.extend(sequence, end, segment);
+  memory_.extend(sequence, end + segment.drafts, segment);
   sequence.next_output += outputs;
   sequence.planned = end;
+  sequence.to_replay = 0;
   sequence.furthest = std::max(sequence.furthest, end);
 }
 
@@ -248,15 +292,36 @@ std::span<const RowResult> Scheduler::retire(std::span<const Output> outputs) {
   size_t next = 0;
   for (const auto& [sequence, first_output, count] : oldest) {
     invariant(next + count <= outputs.size(), "the device gave every output");
-    for (int i = 0; i < count && !sequence->has_ended; ++i) {
-      take_output(*sequence, first_output + i, outputs[next + i]);
-      if (results_.back().is_last) break;
+    if (sequence->awaits_verdict() && !sequence->has_ended) {
+      judge_drafts(*sequence, outputs.subspan(next, count));
+    } else {
+      for (int i = 0; i < count && !sequence->has_ended; ++i) {
+        take_output(*sequence, first_output + i, outputs[next + i]);
+        if (results_.back().is_last) break;
+      }
     }
     next += count;
     if (--sequence->steps_in_flight == 0 && sequence->has_ended) end(sequence->id);
   }
   oldest.clear();
   return results_;
+}
+
+// A draft's row counts only if the model sampled that very token in the row before.
+void Scheduler::judge_drafts(Sequence& sequence, std::span<const Output> outputs) {
+  const std::span<const int32_t> drafts = sequence.draft.tokens();
+  take_output(sequence, sequence.planned - 1, outputs[0]);
+  results_.back().drafts = sequence.draft.count;
+  int accepted = 0;
+  while (accepted < drafts.size() && outputs[accepted].token == drafts[accepted]) {
+    results_.back().was_guessed = true;
+    take_output(sequence, sequence.planned + accepted, outputs[accepted + 1]);
+    ++accepted;
+  }
+  sequence.acceptance.record(sequence.known(), std::exchange(sequence.draft.count, 0), accepted);
+  sequence.next_output += accepted;
+  (options_.capacity.states > 0 ? sequence.to_replay : sequence.planned) += accepted;
+  sequence.furthest = std::max(sequence.furthest, sequence.planned);
 }
 
 void Scheduler::take_output(Sequence& sequence, int row, const Output& output) {

@@ -1,4 +1,4 @@
-// Decides what each step computes. It deals in integers, and touches no device, clock or thread.
+// Decides what each step computes. It deals in integers, and itself touches no device, clock or thread.
 #pragma once
 
 #include <array>
@@ -30,6 +30,9 @@ struct RowResult {
   int32_t token;
   std::span<const float> logits;
   bool is_last;  // the caller must now end the sequence
+
+  int drafts = 0;  // that the step checked for the sequence; only on its first result
+  bool was_guessed = false;
 };
 
 struct SchedulerCounters : MemoryCounters {
@@ -39,11 +42,14 @@ struct SchedulerCounters : MemoryCounters {
   int64_t preemptions = 0;
 };
 
+class Speculator;
+
 // docs/scheduling.md describes the policies. It relies on steps running in the order that they were planned,
 // so a page or a state may be read by the step after the one that writes it, even while both are in flight.
 class Scheduler {
  public:
-  explicit Scheduler(const SchedulerOptions& options);
+  // `speculator` may be null, and otherwise outlives it.
+  explicit Scheduler(const SchedulerOptions& options, Speculator* speculator = nullptr);
 
   SequenceId add(Task task);
 
@@ -58,7 +64,8 @@ class Scheduler {
   // The sequences that left the queue for the first time in the latest plan().
   std::span<const SequenceId> started() const { return started_; }
 
-  // Takes the outputs of the oldest step. The results last until the next retire().
+  // Takes the outputs of the oldest step. The results last until the next retire(). A sequence that
+  // speculates may have several, and may be ended at any of them.
   std::span<const RowResult> retire(std::span<const Output> outputs);
 
   // Forgets what is cached for a tenant, or for all. The sequences that they have now will leave nothing.
@@ -112,12 +119,16 @@ class Scheduler {
   // Steps.
   Flight& flight(int64_t step) { return flights_[step % flights_.size()]; }
   bool next_rows_are_being_written(const Sequence& sequence);
+  bool gather_drafts();
+  void plan_decoding();
   void plan_prefill(int rows, int outputs);
   void plan_rows(Sequence& sequence, int end);
   void take_output(Sequence& sequence, int row, const Output& output);
+  void judge_drafts(Sequence& sequence, std::span<const Output> outputs);
 
   SchedulerOptions options_;
   SequenceMemory memory_;
+  Speculator* speculator_;
   std::unordered_map<SequenceId, Sequence> sequences_;
   FairShare shares_;  // orders these two; with one tenant, oldest first
   std::deque<Sequence*> queue_;
@@ -135,6 +146,8 @@ class Scheduler {
   // Reused from step to step.
   std::vector<Segment> segments_;
   std::vector<Sequence*> prefilling_;
+  std::vector<Sequence*> drafting_;
+  std::vector<int32_t> drafted_rows_;  // the tokens of the segments that have drafts
   std::vector<SequenceId> started_;
   std::vector<SequenceId> restores_begun_;
   std::vector<RowResult> results_;

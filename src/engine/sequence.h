@@ -10,6 +10,7 @@
 #include "engine/logit_edits.h"
 #include "engine/prefix.h"
 #include "engine/snapshot_plan.h"
+#include "engine/speculation/draft.h"
 #include "scoria/request.h"
 #include "state/prefix_cache.h"
 
@@ -66,6 +67,10 @@ struct Sequence : Task {
   bool has_started = false;
   bool has_ended = false;
 
+  Draft draft;  // its rows follow the planned ones, and count as planned only once they are accepted
+  Acceptance acceptance;
+  int to_replay = 0;  // accepted drafts that its recurrent state has yet to take in
+
   // These are SequenceMemory's.
   std::vector<int32_t> pages;
   int published = 0;                  // leading pages that are in the cache
@@ -79,7 +84,8 @@ struct Sequence : Task {
   int known() const { return static_cast<int>(tokens.size()); }
   bool has_work() const { return !has_ended && !is_restoring && next_output < end_row; }
   Prefix prefix() const { return {tokens, prompt_length, cache_scope}; }
-  bool is_decoding() const { return planned >= prompt_length && planned == next_output; }
+  bool is_decoding() const { return planned >= prompt_length && planned + to_replay == next_output; }
+  bool awaits_verdict() const { return draft.count > 0 && steps_in_flight > 0; }
 };
 
 }  // namespace scoria::engine

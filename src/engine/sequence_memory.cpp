@@ -95,6 +95,7 @@ void SequenceMemory::stop(Sequence& sequence, bool is_preempted) {
   sequence.published = 0;
   sequence.behind_window = 0;
   sequence.planned = 0;
+  sequence.to_replay = 0;
   if (sequence.tenant.cache_share < 1) trim_cache(sequence.owner, sequence.tenant.cache_share);
 }
 
@@ -313,14 +314,29 @@ int SequenceMemory::limit_slice(const Sequence& sequence, int end) const {
   return end > room && sequence.steps_in_flight > 0 ? sequence.planned : std::min(end, room);
 }
 
-void SequenceMemory::extend(Sequence& sequence, int end, Segment& segment) {
+// A recurrent state is brought to each page boundary, where a snapshot may be due, so its replay stays within
+// one page. A page that rejected drafts leave empty is kept: it is the next that the sequence needs.
+int SequenceMemory::make_room_for_drafts(Sequence& sequence, int wanted) {
+  const int start = sequence.known();
+  if (is_recurrent()) wanted = std::min(wanted, kPageTokens - 1 - start % kPageTokens);
+  const int end = std::max(limit_slice(sequence, start + wanted), start);
+  add_pages_up_to(sequence, end);
+  return end - start;
+}
+
+void SequenceMemory::add_pages_up_to(Sequence& sequence, int end) {
   const int pages = ceil_div(end, kPageTokens);
   while (sequence.pages.size() < pages) add_page(sequence);
   while (has_windows() && sequence.window_pages.size() < pages) {
     sequence.window_pages.push_back(snapshots_.allocate_window_page());
   }
-  segment.pages = sequence.pages;
-  segment.window_pages = sequence.window_pages;
+}
+
+void SequenceMemory::extend(Sequence& sequence, int end, Segment& segment) {
+  add_pages_up_to(sequence, end);
+  const int pages = ceil_div(end, kPageTokens);
+  segment.pages = std::span(sequence.pages).first(pages);
+  segment.window_pages = std::span(sequence.window_pages).first(has_windows() ? pages : 0);
   if (!is_recurrent()) return;
   segment.state_before = sequence.state;
   segment.state_after = snapshots_.writable_state(sequence.state);
@@ -383,7 +399,7 @@ void SequenceMemory::check_integrity(Running running) const {
   for (const Sequence* sequence : running) {
     const auto covers_rows = [&](const std::vector<int32_t>& pages) {
       return pages.size() >= ceil_div(sequence->planned, kPageTokens) &&
-             pages.size() <= sequence->planned / kPageTokens + 1;
+             pages.size() <= (sequence->planned + options_.capacity.drafts) / kPageTokens + 1;
     };
     invariant(covers_rows(sequence->pages) && (!has_windows() || covers_rows(sequence->window_pages)),
               "pages cover the planned rows, and at most the next one");

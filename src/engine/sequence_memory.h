@@ -93,6 +93,8 @@ class SequenceMemory {
   bool can_advance(const Sequence& sequence) const;
   // Where a slice that would end at `end` must end instead. The sequence's own position means "not now".
   int limit_slice(const Sequence& sequence, int end) const;
+  // Takes the pages for as many of `wanted` drafts as it can, and returns that number.
+  int make_room_for_drafts(Sequence& sequence, int wanted);
   // Takes what the rows up to `end` need, and names it in `segment`, whose step is the sequence's last.
   void extend(Sequence& sequence, int end, Segment& segment);
 
@@ -147,6 +149,7 @@ class SequenceMemory {
   void resume_from_snapshot(Sequence& sequence);
 
   void add_page(Sequence& sequence);
+  void add_pages_up_to(Sequence& sequence, int end);
   Spent* spent_by(const Sequence& sequence);
   void give_back_window_pages(Sequence& sequence, int before);
   void give_back_state(Sequence& sequence);

@@ -29,7 +29,7 @@ StepLoop::StepLoop(Program& program, StepLoopOptions options)
     : program_(program),
       options_(std::move(options)),
       places_(int64_t{options_.max_queue} + options_.scheduling.capacity.sequences),
-      scheduler_(options_.scheduling) {
+      scheduler_(options_.scheduling, options_.speculator) {
   const Capacity& capacity = options_.scheduling.capacity;
   published_ =
       totals_ = {.pages = capacity.pages, .window_pages = capacity.window_pages, .states = capacity.states};
@@ -183,8 +183,12 @@ void StepLoop::end_cancelled_jobs() {
 // Returns false if there was nothing to submit.
 bool StepLoop::submit_step() {
   const int ahead = scheduler_.steps_in_flight();
+  // A draft model runs within plan(), and its device may hang there too.
+  const bool watches_plan = options_.speculator != nullptr && ahead == 0;
+  if (watches_plan) probe_.step_began(Clock::now());
   const Step step = scheduler_.plan();
   const Clock::time_point now = Clock::now();
+  if (watches_plan) probe_.step_ended(now, false);
   for (const SequenceId id : scheduler_.started()) jobs_.at(id)->writer.mark_started(now);
   for (const SequenceId id : scheduler_.restores_begun()) disk_->restore(scheduler_.sequence(id));
   if (step.empty() && ahead == 0 && scheduler_.waits_for_disk()) await_disk();
@@ -213,6 +217,7 @@ void StepLoop::retire_step() {
 
   for (const RowResult& result : scheduler_.retire(outputs)) {
     const auto job = jobs_.find(result.sequence);
+    if (job == jobs_.end()) continue;  // its reply has stopped among its drafts
     ReplyWriter& writer = job->second->writer;
     if (result.kind == RowResult::Kind::not_finite) {
       end_job(job,
@@ -228,6 +233,8 @@ void StepLoop::retire_step() {
       outbox_.emplace_back(job->second.get(), writer.write(result, record.finished));
       if (job->second->constraint != nullptr) job->second->constraint->append(result.token);
       ++totals_.generated_tokens;
+      totals_.draft_tokens += result.drafts;
+      totals_.accepted_draft_tokens += result.was_guessed ? 1 : 0;
     }
     if (writer.has_stopped() || result.is_last) end_job(job, writer.finish(FinishReason::length));
   }

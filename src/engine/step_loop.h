@@ -42,6 +42,7 @@ struct StepLoopOptions {
   std::function<void(const StepRecord&)> on_step;
   bool wipes = false;                               // once a task names a tenant
   const StoredPrefixes* stored_prefixes = nullptr;  // outlives the loop; null without a disk cache
+  Speculator* speculator = nullptr;                 // outlives the loop, whose thread alone uses it
 };
 
 class StepLoop {
@@ -107,7 +108,7 @@ class StepLoop {
 
   // The loop's own.
   Scheduler scheduler_;
-  Wiper wiper_{program_, scheduler_};
+  Wiper wiper_{program_, scheduler_, options_.speculator};
   bool has_rested_ = false;  // for long enough that a wipe holds up nobody
   Jobs jobs_;
   std::vector<std::packaged_task<void()>> actions_;

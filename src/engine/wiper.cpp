@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "engine/speculation/speculator.h"
+
 namespace scoria::engine {
 
 void Wiper::turn_on() {
@@ -11,7 +13,9 @@ void Wiper::turn_on() {
 void Wiper::wipe_freed() {
   if (!is_on_) return;
   const Holdings freed = scheduler_.take_freed();
-  if (!freed.pages.empty() || !freed.window_pages.empty() || !freed.states.empty()) program_.wipe(freed);
+  if (freed.pages.empty() && freed.window_pages.empty() && freed.states.empty()) return;
+  program_.wipe(freed);
+  if (speculator_ != nullptr) speculator_->wipe(freed);
 }
 
 void Wiper::note_ended_request(int64_t steps) {
@@ -23,6 +27,7 @@ void Wiper::wipe_all() {
   scratch_due_.reset();
   wipe_freed();
   program_.wipe_scratch();
+  if (speculator_ != nullptr) speculator_->wipe_scratch();
 }
 
 }  // namespace scoria::engine

@@ -18,7 +18,9 @@ class Wiper {
   static constexpr int kScratchSteps = 64;
   static constexpr std::chrono::milliseconds kScratchIdleTime{100};
 
-  Wiper(Program& program, Scheduler& scheduler) : program_(program), scheduler_(scheduler) {}
+  // `speculator` may be null.
+  Wiper(Program& program, Scheduler& scheduler, Speculator* speculator = nullptr)
+      : program_(program), scheduler_(scheduler), speculator_(speculator) {}
 
   void turn_on();
 
@@ -36,6 +38,7 @@ class Wiper {
  private:
   Program& program_;
   Scheduler& scheduler_;
+  Speculator* speculator_;
   bool is_on_ = false;
   std::optional<int64_t> scratch_due_;  // as a count of steps
 };

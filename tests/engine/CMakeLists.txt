@@ -9,7 +9,8 @@ scoria_test(scheduler
 scoria_test(disk_cache SOURCES disk_cache_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(reply SOURCES reply_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(engine
-  SOURCES engine_test.cpp invariance_test.cpp tenants_test.cpp ../backend/conformance/allocation_count.cpp
+  SOURCES engine_test.cpp invariance_test.cpp speculation_test.cpp tenants_test.cpp
+          ../backend/conformance/allocation_count.cpp
   LIBRARIES scoria_engine_fixtures)
 
 # The example in the manual is built as it stands there.

@@ -158,6 +158,10 @@ class HashProgram final : public Program {
       require(segment.start < end && segment.outputs <= end - segment.start, "outputs are among the rows");
       require(end <= capacity_.context && segment.pages.size() >= ceil_div(end, kPageTokens),
               "pages cover it");
+      require(
+          segment.drafts == 0 || (segment.drafts <= capacity_.drafts && segment.drafts < segment.outputs &&
+                                  segment.role == Role::generated && segment.tokens[0] != kLastSampled),
+          "drafts follow a known, generated row that has an output");
       require(std::ranges::max(segment.pages) < capacity_.pages, "pages exist");
       require(std::ranges::count(step, segment.slot, &Segment::slot) == 1, "slots are distinct");
       for (int index = segment.start / kPageTokens; index < ceil_div(end, kPageTokens); ++index) {
@@ -240,7 +244,8 @@ class HashProgram final : public Program {
       if (layers.window > 0) in_window(segment, position) = stored;
       const int leaving = position + 1 - layers.window;
       past.add(stored, layers.window > 0 && leaving >= 0 ? in_window(segment, leaving) : 0);
-      if (layers.recurrent) states_.at(segment.state_after) = past.state;
+      const int firm_rows = static_cast<int>(segment.tokens.size()) - segment.drafts;
+      if (layers.recurrent && row < firm_rows) states_.at(segment.state_after) = past.state;
       if (row + segment.outputs < segment.tokens.size()) continue;
 
       std::vector<LogitEdit> edits(device_.vocabulary);
@@ -248,6 +253,10 @@ class HashProgram final : public Program {
       if (is_fed_back) {
         edits[input].seen = 1;
         ++edits[input].generated;
+      }
+      for (int draft = firm_rows; draft <= row; ++draft) {
+        edits.at(segment.tokens[draft]).seen = 1;
+        ++edits.at(segment.tokens[draft]).generated;
       }
       Output output{.token = draw(device_, digest, segment.sampling, edits)};
       if (device_.script) output.token = device_.script(position, input).value_or(output.token);

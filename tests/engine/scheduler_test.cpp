@@ -3,10 +3,13 @@
 #include <gtest/gtest.h>
 
 #include <cstring>
+#include <functional>
 #include <map>
 #include <random>
 
+#include "base/random.h"
 #include "engine/hash_device.h"
+#include "engine/speculation/speculator.h"
 #include "engine/validation.h"
 #include "engine/wiper.h"
 
@@ -44,11 +47,47 @@ SchedulerOptions options_with(int pages, int sequences = 4, int context = 256) {
       .streaming_rows = 64};
 }
 
+SchedulerOptions with_drafts(SchedulerOptions options, int drafts, int draft_rows) {
+  Capacity& capacity = options.capacity;
+  capacity.drafts = drafts;
+  capacity.draft_rows = draft_rows;
+  capacity.rows += draft_rows;
+  capacity.outputs += draft_rows;
+  return options;
+}
+
+// Asks a function for each guess, until it has none.
+class TestDrafter : public Drafter {
+ public:
+  using Guess = std::function<std::optional<int32_t>(SequenceId, int position)>;
+
+  explicit TestDrafter(Guess guess) : guess_(std::move(guess)) {}
+
+  bool may_guess(const Sequence& sequence) override {
+    return guess_(sequence.id, sequence.known()).has_value();
+  }
+
+  void guess(std::span<Sequence* const> sequences) override {
+    for (Sequence* sequence : sequences) {
+      for (Draft& draft = sequence->draft; draft.count < draft.wanted;) {
+        const std::optional<int32_t> token = guess_(sequence->id, sequence->known() + draft.count);
+        if (!token) break;
+        draft.add(*token);
+      }
+    }
+  }
+
+ private:
+  Guess guess_;
+};
+
 // Drives a scheduler on the hash device, and holds every row to what its sequence would get alone.
 class Rig {
  public:
   explicit Rig(const SchedulerOptions& options, int depth = 2, bool has_full_layers = true)
-      : scheduler(options),
+      : speculator(std::make_unique<TestDrafter>(std::bind_front(&Rig::guess, this)), options.capacity,
+                   {.shared_cost = 0.05}, depth > 1),
+        scheduler(options, options.capacity.drafts > 0 ? &speculator : nullptr),
         device_{.vocabulary = kThink + 1,
                 .layers = {has_full_layers, options.window, options.capacity.states > 0},
                 .roles_agree = options.ignore_roles},
@@ -136,12 +175,17 @@ class Rig {
     int last_position;
   };
 
+  Speculator speculator;
   Scheduler scheduler;
   std::map<SequenceId, Open> open;
   std::map<SequenceId, Answer> answers;
   int64_t steps = 0;
   std::map<Role, int64_t> rows;
   std::function<void(Step)> on_step;
+  // Whether the guess for a position is right. There is none if this gives nothing.
+  std::function<std::optional<bool>(SequenceId, int position)> is_guess_right;
+  int64_t drafts = 0;
+  int64_t accepted = 0;
 
  private:
   static bool is_zero(std::span<const std::byte> bytes) {
@@ -163,6 +207,7 @@ class Rig {
     for (const Segment& segment : step) {
       const size_t end = segment.start + segment.tokens.size();
       for (size_t i = ceil_div(segment.start, kPageTokens); i * kPageTokens < end; ++i) {
+        if (is_guess_right && segment.role == Role::generated) break;  // its own drafts may have been there
         require_blank(1, segment.pages[i], kPageTokens);
         if (!segment.window_pages.empty()) require_blank(2, segment.window_pages[i], kPageTokens);
       }
@@ -170,7 +215,16 @@ class Rig {
     }
   }
 
+  std::optional<int32_t> guess(SequenceId id, int position) {
+    const std::optional<bool> is_right = is_guess_right(id, position);
+    if (!is_right) return std::nullopt;
+    return (open.at(id).expected.tokens.at(position) + (*is_right ? 0 : 1)) % device_.vocabulary;
+  }
+
   void take(const RowResult& result) {
+    if (answers.contains(result.sequence)) return;  // it stopped among its drafts
+    drafts += result.drafts;
+    accepted += result.was_guessed ? 1 : 0;
     Open& sequence = open.at(result.sequence);
     const int position = sequence.position++;
     const bool is_right =
@@ -655,6 +709,57 @@ TEST_P(Snapshots, DroppingACacheTakesWhatRunsAndSparesOthers) {
   EXPECT_EQ(rig.answer({.prompt = text(100, 0), .tenant = kBob}).cached_tokens, 96);
 }
 
+TEST(Drafts, RightOnesSaveStepsAndNonePassesTheLimit) {
+  Rig rig(with_drafts(options_with(8), 7, 7));
+  rig.is_guess_right = [](SequenceId, int) { return true; };
+  rig.answer({.prompt = text(10, 0), .max_tokens = 200});
+  EXPECT_EQ(rig.rows[Role::generated], 199);
+  EXPECT_EQ(rig.accepted, rig.drafts);
+  EXPECT_LE(rig.steps, 1 + 27);
+}
+
+TEST(Drafts, UselessOnesDwindleAndUsefulOnesComeBack) {
+  Rig rig(with_drafts(options_with(100, 4, 3000), 7, 7));
+  rig.is_guess_right = [](SequenceId, int position) { return position > 2000; };
+  const SequenceId id = rig.add({.prompt = text(10, 0), .max_tokens = 2990});
+  while (rig.open.at(id).position < 2000) rig.turn();
+  EXPECT_LT(rig.drafts, 60);
+  rig.run();
+  EXPECT_GT(rig.accepted, 700);
+}
+
+TEST(Drafts, OthersKeepTwoStepsInFlight) {
+  Rig rig(with_drafts(options_with(32), 7, 7));
+  rig.is_guess_right = [](SequenceId id, int) { return id == 0 ? std::optional(true) : std::nullopt; };
+  for (unsigned seed = 0; seed < 2; ++seed) rig.add({.prompt = text(10, seed), .max_tokens = 200});
+  int fed_back = 0;
+  rig.on_step = [&](Step step) { fed_back += step.back().tokens[0] == kLastSampled ? 1 : 0; };
+  rig.run();
+  EXPECT_EQ(fed_back, 199);
+  EXPECT_LT(rig.answers[0].last_step, 70);
+}
+
+TEST(Drafts, SequencesThatAllSpeculateShareTheirSteps) {
+  Rig rig(with_drafts(options_with(32), 7, 14));
+  rig.is_guess_right = [](SequenceId, int) { return true; };
+  for (unsigned seed = 0; seed < 2; ++seed) {
+    rig.add({.prompt = text(10, seed), .max_tokens = 200});
+    rig.turn();
+  }
+  rig.run();
+  EXPECT_LT(rig.steps, 32);
+}
+
+TEST_P(Snapshots, ASpeculatedReplyServesTheNextTurn) {
+  options = with_drafts(options, 7, 14);
+  options.ignore_roles = true;
+  Rig rig = open();
+  rig.is_guess_right = [](SequenceId, int position) { return position % 5 != 0; };
+  const Tokens history = rig.answer({.prompt = text(40, 0), .max_tokens = 200, .stop_after = 140}).tokens;
+  EXPECT_GT(rig.accepted, 80);
+  EXPECT_EQ(rig.answer({.prompt = history + text(40, 1)}).cached_tokens, 160);
+}
+
 // Often a cut, a repeat or a continuation of an earlier conversation, and often near a page boundary.
 Ask random_ask(std::mt19937& random, const std::vector<Tokens>& history, int context, bool long_reply) {
   const auto below = [&](int limit) { return static_cast<int>(random() % limit); };
@@ -691,6 +796,8 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
   int64_t hits_on_snapshots = 0;
   SchedulerCounters totals;
   int64_t cancellations = 0;
+  int64_t accepted = 0;
+  int64_t rejected = 0;
   for (unsigned round = 0; round < kRounds + kTenantRounds; ++round) {
     SCOPED_TRACE(round);
     std::mt19937 random(round);
@@ -704,8 +811,16 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
     options.capacity.outputs = options.capacity.sequences - 1 + least_rows + random() % 40;
     options.prefix_cache = round % 8 != 7;
     options.ignore_roles = round % 3 == 0;
+    if (round % 13 >= 7) options = with_drafts(options, 1 + random() % kMaxDraftTokens, 15 + random() % 18);
     Rig rig(options, round % 5 == 0 ? 1 : 2, layers.full);
+    // Some sequences have no guesses, some only wrong or only right ones, and most a mixture.
+    const auto mixture = [](SequenceId id, int position) {
+      const uint64_t draw = keyed_random(id, position);
+      const bool has_guess = id % 8 != 0 && (id % 2 == 1 || draw / 8 % 16 != 0);
+      return has_guess ? std::optional(draw % 6 + 1 < id % 8) : std::nullopt;
+    };
 
+    if (options.capacity.drafts > 0) rig.is_guess_right = mixture;
     const bool has_tenants = round >= kRounds;
     if (has_tenants) rig.start_wiping();
     const bool is_crowded = round % 4 == 1;  // with long replies that run out of pages
@@ -728,6 +843,8 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
       rig.answers.clear();
     }
     rig.run();
+    accepted += rig.accepted;
+    rejected += rig.drafts - rig.accepted;
     totals.preemptions += rig.scheduler.counters().preemptions;
     totals.evictions += rig.scheduler.counters().evictions;
     totals.snapshot_evictions += rig.scheduler.counters().snapshot_evictions;
@@ -736,6 +853,8 @@ TEST(Scheduler, SurvivesAHundredThousandArrivalsAndCancellations) {
   }
   // The run means something only if it went down these paths often.
   EXPECT_GT(cancellations, 5'000);
+  EXPECT_GT(accepted, 10'000);
+  EXPECT_GT(rejected, 10'000);
   EXPECT_GT(totals.preemptions, 1'000);
   EXPECT_GT(totals.evictions, 10'000);
   EXPECT_GT(totals.snapshot_evictions, 10'000);

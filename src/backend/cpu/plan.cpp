@@ -23,6 +23,7 @@ Plan::Plan(const graph::Graph& model, const Capacity& capacity, const Device& de
       scratch.include(Experts(*experts, graph, device.kernels, capacity.rows).scratch_size());
     } else if (const auto* delta = std::get_if<graph::GatedDelta>(&operation)) {
       GatedDelta::check(*delta);
+      scratch.include(GatedDelta(*delta, device.kernels).scratch_size());
     }
   }
   scratch.shared = round_up(scratch.shared, 128);

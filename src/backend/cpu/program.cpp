@@ -13,6 +13,7 @@
 #include "backend/cpu/recurrent.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/weights.h"
+#include "backend/drafts.h"
 #include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -44,7 +45,9 @@ class CpuProgram final : public Program {
         queue_(capacity),
         last_sampled_(capacity.sequences),
         mask_words_(ceil_div(width(graph.logits), 32)),
-        masks_(static_cast<size_t>(mask_words_) * capacity.sequences) {
+        masks_(static_cast<size_t>(mask_words_) * capacity.outputs),
+        draft_edits_(plan_.threads) {
+    for (auto& edits : draft_edits_) edits.reserve(capacity.drafts > 0 ? kMostDraftEdits / 2 : 0);
     first_rows_.reserve(capacity.sequences);
     rows_.reserve(capacity.rows);
     output_rows_.reserve(capacity.outputs);
@@ -126,6 +129,7 @@ class CpuProgram final : public Program {
     visit({scratch_.data(), static_cast<size_t>(plan_.scratch_bytes())});
     visit(storage_of(last_sampled_));
     visit(storage_of(masks_));
+    for (std::vector<LogitEdit>& edits : draft_edits_) visit(storage_of(edits));
     visit(storage_of(rows_));
     visit(storage_of(outputs_));
   }
@@ -322,10 +326,11 @@ class CpuProgram final : public Program {
 
   // Copies them, because segments may share a source.
   void fetch_masks() {
-    for (size_t i = 0; i < step_.size(); ++i) {
-      const Segment& segment = step_[i];
-      if (segment.sampling.masks == nullptr || segment.outputs == 0) continue;
-      Row& row = rows_[first_rows_[i] + segment.tokens.size() - 1];
+    for (size_t i = 0; i < output_rows_.size(); ++i) {
+      Row& row = rows_[output_rows_[i]];
+      const Segment& segment = *row.segment;
+      if (segment.sampling.masks == nullptr || row.position + 1 < segment.start + firm_rows(segment))
+        continue;
       const std::span<const uint32_t> mask = segment.sampling.masks->mask(row.position);
       if (mask.empty()) continue;
       invariant(mask.size() >= mask_words_, "a mask covers the logits");
@@ -341,7 +346,10 @@ class CpuProgram final : public Program {
     workspace_.for_each_row(static_cast<int>(outputs_.size()), 1, [&](int i, int thread) {
       const Row& row = rows_[output_rows_[i]];
       const std::span<const float> logits(at(plan_.graph.logits).row(i), width(plan_.graph.logits));
-      outputs_[i].token = sample(device_.kernels.sampling, logits, row.segment->sampling, row.position,
+      const Sampling sampling =
+          after_drafts(row.segment->sampling, drafts_through(*row.segment, row.position - row.segment->start),
+                       draft_edits_[thread]);
+      outputs_[i].token = sample(device_.kernels.sampling, logits, sampling, row.position,
                                  row.fed_back ? std::optional(row.token) : std::nullopt, row.mask,
                                  workspace_.local<float>(thread, 0));
       outputs_[i].logits = row.segment->keep_logits ? logits : std::span<const float>();
@@ -382,7 +390,8 @@ class CpuProgram final : public Program {
   StepQueue queue_;
   std::vector<int32_t> last_sampled_;  // by slot
   const int mask_words_;
-  std::vector<uint32_t> masks_;  // [segment][word]
+  std::vector<uint32_t> masks_;                      // [output][word]
+  std::vector<std::vector<LogitEdit>> draft_edits_;  // by thread
 
   // The step that is running.
   Step step_;

@@ -3,6 +3,7 @@
 #include <array>
 #include <cmath>
 
+#include "backend/drafts.h"
 #include "base/error.h"
 
 namespace scoria::cpu {
@@ -47,7 +48,8 @@ void Convolution::run(const Operands& operands, const StepRows& step, const Work
       kernels_.convolve(std::span(taps).first(op_.taps), &weights_[column], padded_width_, op_.silu, columns,
                         output.row(row));
     }
-    for (int i = 0; i < history; ++i) std::copy_n(input_at(rows - history + i), columns, state.row(i));
+    const int oldest = firm_rows(segment) - history;
+    for (int i = 0; i < history; ++i) std::copy_n(input_at(oldest + i), columns, state.row(i));
   });
 }
 
@@ -82,19 +84,26 @@ DeltaToken GatedDelta::token_at(const Operands& operands, int row, int head) con
 
 void GatedDelta::run(const Operands& operands, const StepRows& step, const Workspace& workspace) const {
   const int heads = op_.heads.value_heads;
-  workspace.pool.for_each(heads * std::ssize(step.segments), [&](int64_t index, int /*thread*/) {
+  workspace.pool.for_each(heads * std::ssize(step.segments), [&](int64_t index, int thread) {
     const Segment& segment = step.segments[index / heads];
     const auto head = static_cast<int>(index % heads);
+    const int first_row = step.first_rows[index / heads];
     float* state = operands.memory->recurrent(op_.state, segment) + head * head_floats();
-    const auto rows = static_cast<int>(segment.tokens.size());
-    std::array<DeltaToken, kDeltaTokens> tokens;
-    for (int done = 0; done < rows; done += kDeltaTokens) {
-      const int count = std::min(kDeltaTokens, rows - done);
-      for (int i = 0; i < count; ++i)
-        tokens[i] = token_at(operands, step.first_rows[index / heads] + done + i, head);
-      kernels_.delta_rule(std::span(tokens).first(count), op_.heads.key_size, op_.heads.value_size, state);
-    }
+    advance(operands, head, first_row, firm_rows(segment), state);
+    if (segment.drafts == 0) return;
+    auto* copy = workspace.local<float>(thread, 0);
+    std::copy_n(state, head_floats(), copy);
+    advance(operands, head, first_row + firm_rows(segment), segment.drafts, copy);
   });
+}
+
+void GatedDelta::advance(const Operands& operands, int head, int first_row, int rows, float* state) const {
+  std::array<DeltaToken, kDeltaTokens> tokens;
+  for (int done = 0; done < rows; done += kDeltaTokens) {
+    const int count = std::min(kDeltaTokens, rows - done);
+    for (int i = 0; i < count; ++i) tokens[i] = token_at(operands, first_row + done + i, head);
+    kernels_.delta_rule(std::span(tokens).first(count), op_.heads.key_size, op_.heads.value_size, state);
+  }
 }
 
 }  // namespace scoria::cpu

@@ -56,6 +56,9 @@ class GatedDelta {
 
   void run(const Operands& operands, const StepRows& step, const Workspace& workspace) const;
 
+  // Drafts advance a copy of a head's state.
+  ScratchSize scratch_size() const { return {.per_thread = head_floats() * int64_t{sizeof(float)}}; }
+
   int64_t bytes_read(Step step) const {
     return std::ssize(step) * op_.heads.value_heads * head_floats() * int64_t{sizeof(float)};
   }
@@ -63,6 +66,7 @@ class GatedDelta {
  private:
   int64_t head_floats() const { return int64_t{op_.heads.key_size} * op_.heads.value_size; }
   DeltaToken token_at(const Operands& operands, int row, int head) const;
+  void advance(const Operands& operands, int head, int first_row, int rows, float* state) const;
 
   graph::GatedDelta op_;
   RecurrentKernels kernels_;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "backend/drafts.h"
 #include "base/error.h"
 
 namespace scoria::cpu {
@@ -17,9 +18,7 @@ float just_above(float logit) {
 
 std::span<const float> apply_edits(std::span<const float> logits, const Sampling& sampling,
                                    std::optional<int32_t> uncounted, float* edited) {
-  const bool penalized =
-      sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
-  if (sampling.edits.empty() && !(uncounted && penalized)) return logits;
+  if (sampling.edits.empty() && !(uncounted && has_penalties(sampling))) return logits;
   std::ranges::copy(logits, edited);
   LogitEdit newest{.token = uncounted.value_or(-1)};
   for (const LogitEdit& edit : sampling.edits) {

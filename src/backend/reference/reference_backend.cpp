@@ -5,6 +5,7 @@
 #include <map>
 #include <ranges>
 
+#include "backend/drafts.h"
 #include "backend/reference/operations.h"
 #include "backend/reference/sampler.h"
 #include "backend/step_queue.h"
@@ -67,6 +68,16 @@ class SegmentRun {
     return rows;
   }
 
+  template <typename Compute>
+  std::vector<Row> each_row_with_state(int layer, const Compute& compute) {
+    Row state = state_[layer];
+    return each_row(segment_.tokens.size(), [&](int i) {
+      Row result = compute(i, state);
+      if (i + 1 == firm_rows(segment_)) state_[layer] = state;
+      return result;
+    });
+  }
+
   std::vector<Row> run(const graph::Embed& op) {
     return each_row(segment_.tokens.size(), [&](int i) {
       return embed(*op.table, segment_.tokens[i] == kLastSampled ? last_sampled_ : segment_.tokens[i],
@@ -108,13 +119,13 @@ class SegmentRun {
 
   std::vector<Row> run(const graph::Convolution& op) {
     const auto& input = values_[op.input];
-    return each_row(input.size(), [&](int i) { return convolution(input[i], op, state_[op.state]); });
+    return each_row_with_state(op.state, [&](int i, Row& state) { return convolution(input[i], op, state); });
   }
 
   std::vector<Row> run(const graph::GatedDelta& op) {
     const auto& input = values_[op.input];
-    return each_row(input.size(), [&](int i) {
-      return gated_delta(input[i], values_[op.decay][i], values_[op.strength][i], op, state_[op.state]);
+    return each_row_with_state(op.state, [&](int i, Row& state) {
+      return gated_delta(input[i], values_[op.decay][i], values_[op.strength][i], op, state);
     });
   }
 
@@ -285,11 +296,13 @@ class ReferenceProgram final : public Program {
     int row = static_cast<int>(segment.tokens.size()) - segment.outputs;
     for (Row& logits : SegmentRun(graph_, segment, fed, memory_).logits()) {
       const auto uncounted = segment.tokens[row] == kLastSampled ? std::optional(fed) : std::nullopt;
+      std::vector<LogitEdit> edits;
+      const Sampling sampling = after_drafts(segment.sampling, drafts_through(segment, row), edits);
       const int position = segment.start + row++;
-      const bool is_masked = segment.sampling.masks != nullptr && row == segment.tokens.size();
-      Output output{
-          .token = sample(logits, segment.sampling, position, uncounted,
-                          is_masked ? segment.sampling.masks->mask(position) : std::span<const uint32_t>())};
+      const bool is_masked = sampling.masks != nullptr && row >= firm_rows(segment);
+      Output output{.token =
+                        sample(logits, sampling, position, uncounted,
+                               is_masked ? sampling.masks->mask(position) : std::span<const uint32_t>())};
       if (segment.keep_logits) output.logits = result.kept_logits.emplace_back(std::move(logits));
       last_sampled = std::max(output.token, 0);
       result.outputs.push_back(output);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/drafts.h"
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/schedules.h"
 #include "base/integers.h"
@@ -133,7 +134,11 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
   place_states(graph, layout);
   PassLimits& limits = layout.limits;
   limits.window = longest_window(graph);
-  limits.decode_rows = shrunk(has_prefill ? capacity.sequences : capacity.rows, kMostDecodeRows);
+  // No state is kept between drafts, so a pass must hold them all, and the row before them.
+  const int uncut_rows = graph.recurrent_states.empty() ? 1 : capacity.drafts + 1;
+  limits.decode_rows =
+      shrunk(has_prefill ? capacity.sequences + capacity.draft_rows : capacity.rows, kMostDecodeRows);
+  widen(limits.decode_rows, power_of_two_above(uncut_rows));
   if (has_prefill) {
     limits.prefill_rows = std::max(shrunk(capacity.rows, tuning.prefill_rows), kSmallestPrefillBucket);
     limits.tile_rows = abilities.fragment * prefill_attention_subgroups(abilities, tuning);
@@ -141,6 +146,7 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
   const int rows = std::max(limits.decode_rows, limits.prefill_rows);
   const int sequences = std::min(capacity.sequences, rows);
   int outputs = shrunk(capacity.outputs, kMostOutputs);
+  widen(outputs, power_of_two_above(uncut_rows));
   if (has_chunks) widen(outputs, power_of_two_above(std::min(capacity.outputs, kPageTokens)));
   limits.records[kRows] = rows;
   limits.records[kRuns] = graph.recurrent_states.empty() ? 0 : sequences;
@@ -148,15 +154,16 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
   limits.records[kOutputs] = outputs;
   limits.records[kTiles] =
       has_prefill ? rows / limits.tile_rows + sequences + ceil_div(kPageTokens, limits.tile_rows) : 0;
-  limits.records[kEdits] = vocabulary;
+  limits.records[kEdits] = std::max(vocabulary, capacity.drafts > 0 ? kMostDraftEdits : 0);
   for (const graph::KvKind kind : kKvKinds) {
     if (layout.page_bytes[kind] == 0) continue;
     // A window may begin and end inside a split.
     const int keys = kind == graph::KvKind::full ? capacity.context
                                                  : std::min(capacity.context, limits.window + kSplitKeys);
     const int row_splits = ceil_div(keys, kSplitKeys);
-    limits.records[kSplitSections[kind]] = std::clamp<int64_t>(
-        kPartialBytes / shrink / partial_bytes, row_splits, int64_t{limits.decode_rows} * row_splits);
+    limits.records[kSplitSections[kind]] =
+        std::clamp<int64_t>(kPartialBytes / shrink / partial_bytes, uncut_rows * row_splits,
+                            int64_t{limits.decode_rows} * row_splits);
     const int row_pages = ceil_div(capacity.context, kPageTokens);
     limits.records[kTableSections[kind]] =
         has_prefill ? std::clamp<int64_t>(kTablePages, row_pages, int64_t{capacity.sequences} * row_pages) + 1

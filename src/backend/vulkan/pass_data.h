@@ -45,6 +45,7 @@ struct alignas(16) RunRecord {
   uint32_t first_row;
   uint32_t rows;
   uint32_t first_chunk;
+  uint32_t firm_rows;  // that `state_after` follows; the others are drafts
 };
 
 // The rows of a run that lie in one page.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/drafts.h"
 #include "base/integers.h"
 
 namespace scoria::vulkan {
@@ -53,29 +54,37 @@ double PassWriter::work_of(int position, bool has_output) const {
   return work;
 }
 
-// A chunk is never cut, so its first row asks for the room of all its rows.
+// A chunk is never cut, so its first row asks for the room of all its rows. Nor are the drafts of a run cut
+// from the row before them.
 bool PassWriter::has_room(const Segment& segment, int index) const {
   const int position = segment.start + index;
   const auto length = static_cast<int>(segment.tokens.size());
   const bool in_chunks = family_ == Family::prefill && limits_.records[kChunks] > 0;
+  const bool in_tail = index + 1 >= firm_rows(segment);
+  const bool has_runs = limits_.records[kRuns] > 0;
   if (counts_[kRows] == 0 || (in_chunks && position % kPageTokens != 0)) return true;
-  const int rows = in_chunks ? std::min(length - index, kPageTokens) : 1;
+  if (has_runs && index >= firm_rows(segment)) return true;
+  const int rows = in_chunks || (has_runs && in_tail) ? std::min(length - index, kPageTokens) : 1;
   const bool continues = last_segment_ == &segment;
 
   std::array<int, kSectionCount> needed{};
-  needed[kRuns] = limits_.records[kRuns] > 0 && !continues ? 1 : 0;
+  needed[kRuns] = has_runs && !continues ? 1 : 0;
   needed[kChunks] = in_chunks ? 1 : 0;
   needed[kOutputs] = std::clamp(index + rows - (length - segment.outputs), 0, rows);
-  if (needed[kOutputs] > 0 && edits_segment_ != &segment)
-    needed[kEdits] = static_cast<int>(segment.sampling.edits.size());
+  const auto edits = static_cast<int>(segment.sampling.edits.size());
+  if (needed[kOutputs] > 0 && edits_segment_ != &segment) needed[kEdits] = edits;
+  if (segment.drafts > 0 && in_tail && has_penalties(segment.sampling))
+    needed[kEdits] = rows * (edits + segment.drafts);
   if (family_ == Family::prefill) needed[kTiles] = ceil_div(rows, limits_.tile_rows);
   for (const KvKind kind : kKvKinds) {
     if (!uses(kind)) continue;
-    const auto spanned = [&](int unit) { return position / unit - oldest_key(kind, position) / unit + 1; };
+    const auto spanned = [&](int newest, int unit) {
+      return newest / unit - oldest_key(kind, newest) / unit + 1;
+    };
     if (family_ == Family::decode) {
-      needed[kSplitSections[kind]] = spanned(kSplitKeys);
+      for (int i = 0; i < rows; ++i) needed[kSplitSections[kind]] += spanned(position + i, kSplitKeys);
     } else {
-      needed[kTableSections[kind]] = continues ? 1 : spanned(kPageTokens);
+      needed[kTableSections[kind]] = continues ? 1 : spanned(position, kPageTokens);
     }
   }
   for (int section = 0; section < kSectionCount; ++section) {
@@ -170,20 +179,24 @@ void PassWriter::add_to_run(const Segment& segment, int index, bool continues) {
                             .first_row = row,
                             .first_chunk = static_cast<uint32_t>(counts_[kChunks])});
   }
-  ++record<RunRecord>(kRuns, counts_[kRuns] - 1).rows;
+  auto& run = record<RunRecord>(kRuns, counts_[kRuns] - 1);
+  ++run.rows;
+  if (index < firm_rows(segment)) ++run.firm_rows;
   if (family_ == Family::decode || limits_.records[kChunks] == 0) return;
   if ((segment.start + index) % kPageTokens == 0) append(kChunks, ChunkRecord{.first_row = row});
   ++record<ChunkRecord>(kChunks, counts_[kChunks] - 1).rows;
 }
 
 void PassWriter::add_output(const Segment& segment, int index, const OutputPlace& place) {
-  const Sampling& sampling = segment.sampling;
-  if (edits_segment_ != &segment) {
+  const Sampling sampling = after_drafts(segment.sampling, drafts_through(segment, index), draft_edits_);
+  const bool penalizes = has_penalties(sampling);
+  if (edits_segment_ != &segment || (penalizes && index >= firm_rows(segment))) {
     for (const LogitEdit& edit : sampling.edits) append(kEdits, edit);
     edits_segment_ = &segment;
+    // No wipe reaches this copy.
+    std::ranges::fill(draft_edits_, LogitEdit{});
+    draft_edits_.clear();
   }
-  const bool penalizes =
-      sampling.repetition_penalty != 1 || sampling.presence_penalty != 0 || sampling.frequency_penalty != 0;
   OutputRecord output = sampler_record(sampling, segment.start + index, vocabulary_);
   output.token = place.token;
   output.kept_logits = place.kept_logits;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <vector>
 
 #include "backend/vulkan/pass_data.h"
 #include "backend/vulkan/sequence_memory.h"
@@ -76,6 +77,7 @@ class PassWriter {
   ByKind<int64_t> keys_read_;
   const Segment* last_segment_ = nullptr;
   const Segment* edits_segment_ = nullptr;  // whose edits are the last ones written
+  std::vector<LogitEdit> draft_edits_;
 };
 
 }  // namespace scoria::vulkan

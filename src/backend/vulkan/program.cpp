@@ -260,7 +260,7 @@ class VulkanProgram final : public Program {
     for (const Segment& segment : step) {
       sequences_.provide(segment, memory_, stream_);
       kept += segment.keep_logits ? segment.outputs : 0;
-      masked += is_masked(segment) ? 1 : 0;
+      masked += is_masked(segment) ? segment.drafts + 1 : 0;
     }
     masks_.provide(masked, memory_);
     const int64_t row_bytes = round_up(vocabulary_, 4) * int64_t{sizeof(float)};
@@ -281,9 +281,11 @@ class VulkanProgram final : public Program {
             {results.tokens.address + results.places.size() * sizeof(int32_t), logits.address});
         results.outputs.push_back({.logits = {reinterpret_cast<const float*>(logits.mapped),
                                               static_cast<size_t>(segment.keep_logits ? vocabulary_ : 0)}});
+        if (is_masked(segment) && segment.outputs - i <= segment.drafts + 1) {
+          const int row = static_cast<int>(segment.tokens.size()) - segment.outputs + i;
+          results.places.back().held_logits = masks_.add(segment, row, results.places.back().token);
+        }
       }
-      if (is_masked(segment))
-        results.places.back().held_logits = masks_.add(segment, results.places.back().token);
     }
   }
 

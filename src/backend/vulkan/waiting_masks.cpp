@@ -9,8 +9,8 @@
 namespace scoria::vulkan {
 
 WaitingMasks::WaitingMasks(const Capacity& capacity, int vocabulary) : vocabulary_(vocabulary) {
-  records_.reserve(capacity.sequences);
-  questions_.reserve(capacity.sequences);
+  records_.reserve(capacity.outputs);
+  questions_.reserve(capacity.outputs);
 }
 
 void WaitingMasks::provide(int rows, Memory& memory) {
@@ -23,14 +23,14 @@ void WaitingMasks::provide(int rows, Memory& memory) {
   }
 }
 
-Address WaitingMasks::add(const Segment& segment, Address token) {
+Address WaitingMasks::add(const Segment& segment, int index, Address token) {
   const Berth& berth = berths_[records_.size()];
-  const int position = segment.start + static_cast<int>(segment.tokens.size()) - 1;
+  const int position = segment.start + index;
   OutputRecord& record = records_.emplace_back(sampler_record(segment.sampling, position, vocabulary_));
   record.token = token;
   record.held_logits = berth.logits.address;
   record.mask = berth.masks[side_].address;
-  record.feeds_slot = segment.slot;
+  if (index + 1 == segment.tokens.size()) record.feeds_slot = segment.slot;
   questions_.push_back({segment.sampling.masks, position});
   return record.held_logits;
 }

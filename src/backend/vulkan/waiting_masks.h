@@ -17,8 +17,8 @@ class WaitingMasks {
   // Makes room for so many rows in one step.
   void provide(int rows, Memory& memory);
 
-  // Notes the segment's last row, whose token goes to `token`, and returns where its logits are to wait.
-  Address add(const Segment& segment, Address token);
+  // Notes row `index` of the segment, whose token goes to `token`, and returns where its logits are to wait.
+  Address add(const Segment& segment, int index, Address token);
 
   bool empty() const { return records_.empty(); }
 

@@ -17,7 +17,7 @@ void add_counters(Statistics& total, const Statistics& part) {
   for (const auto counter :
        {&Statistics::steps, &Statistics::requests, &Statistics::prompt_tokens, &Statistics::cached_tokens,
         &Statistics::generated_tokens, &Statistics::preemptions, &Statistics::evictions,
-        &Statistics::snapshot_evictions}) {
+        &Statistics::snapshot_evictions, &Statistics::draft_tokens, &Statistics::accepted_draft_tokens}) {
     total.*counter += part.*counter;
   }
 }

@@ -47,8 +47,8 @@ bool Matcher::advance_symbol(Symbol symbol) {
 
 std::span<const uint32_t> Matcher::mask() {
   if (position_.front().state == Grammar::kAnything) return {};
-  if (states_.size() > state_limit_ ||
-      states_.item_count() + recognizer_.stack_items() > kItemsPerState * state_limit_) {
+  if (marked_.empty() && (states_.size() > state_limit_ ||
+                          states_.item_count() + recognizer_.stack_items() > kItemsPerState * state_limit_)) {
     forget_states();
   }
   const int32_t state = state_within(tokens_.longest_token());

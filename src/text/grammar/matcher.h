@@ -26,6 +26,13 @@ class Matcher {
   bool advance_symbol(Symbol symbol);
   bool allows_symbol(Symbol symbol);
 
+  // Rewinding undoes every advance since the mark. Nothing kept is dropped in between, so keep that short.
+  void mark() { marked_ = position_; }
+  void rewind() {
+    position_.swap(marked_);
+    marked_.clear();
+  }
+
   // Lasts until the next call. Empty allows all.
   std::span<const uint32_t> mask();
 
@@ -68,6 +75,7 @@ class Matcher {
   int state_limit_;
   Recognizer recognizer_;
   Position position_;
+  Position marked_;  // empty without a mark
 
   ItemSets states_;
   std::vector<std::array<int32_t, 256>> transitions_;

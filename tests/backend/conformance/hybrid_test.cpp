@@ -1,5 +1,7 @@
 // A model with recurrent, windowed and expert layers keeps every promise that a plain decoder does.
 #include <algorithm>
+#include <array>
+#include <numeric>
 #include <utility>
 
 #include "backend/conformance/allocation_count.h"
@@ -149,6 +151,104 @@ TEST_P(Hybrid, MemoryMovesToAnotherProgramAndOtherNumbers) {
   target->read(first_64_tokens(), read_back);
   EXPECT_TRUE(read_back == bytes);
   EXPECT_TRUE(is_identical(play(*target, script), expected));
+}
+
+// Allows two tokens in three, and notes the order of the questions.
+class RotatingMasks : public MaskSource {
+ public:
+  std::span<const uint32_t> mask(int position) override {
+    asked.push_back(position);
+    words_.assign(kDecoderVocabulary / 32 + 1, 0xB6DB6DB6U >> position % 3);
+    return words_;
+  }
+
+  std::vector<int> asked;
+
+ private:
+  std::vector<uint32_t> words_;
+};
+
+// Each round ends in drafts of which some are wrong. The next one replays the right ones.
+TEST_P(Hybrid, DraftsGiveTheRowsOfPlainDecodingAndLeaveNoTrace) {
+  constexpr int kLanes = 3;
+  constexpr int kPrompt = 25;
+  const graph::Graph graph = small_hybrid(kAffine4);
+  Capacity capacity = kCapacity;
+  capacity.drafts = 7;  // with no draft_rows, so that a device must cut the steps
+  const auto program = backend->compile(graph, capacity);
+  Script script = with_memory_for(graph, {.sequences = make_sequences({64, 64, 64}, kDecoderVocabulary)});
+  std::array<RotatingMasks, kLanes> masks;
+  for (Sequence& sequence : script.sequences) {
+    sequence.window_pages = sequence.pages;
+    sequence.sampling = {.temperature = 1, .seed = 5, .frequency_penalty = sequence.slot == 0 ? 0.0F : -4.0F};
+    if (sequence.slot != 1) sequence.sampling.masks = &masks[sequence.slot];
+  }
+  const auto sampling_after = [](const Sequence& sequence, int end, std::vector<LogitEdit>& edits) {
+    std::map<int32_t, int> counts;
+    for (int position = kPrompt; position < end; ++position) ++counts[sequence.tokens[position]];
+    edits.clear();
+    for (const auto& [token, count] : counts)
+      edits.push_back({.token = token, .seen = 1, .generated = count});
+    Sampling sampling = sequence.sampling;
+    sampling.edits = edits;
+    return sampling;
+  };
+
+  const std::vector<Piece> prompts = {
+      {0, Role::prompt, 0, kPrompt, 0}, {1, Role::prompt, 0, kPrompt, 0}, {2, Role::prompt, 0, kPrompt, 0}};
+  std::array<std::vector<LogitEdit>, kLanes> edits;
+  script.steps = {prompts};
+  play(*program, script);
+  Transcript expected;
+  for (int position = kPrompt; position < 56; ++position) {
+    script.steps = {{}};
+    for (int i = 0; i < kLanes; ++i) {
+      script.sequences[i].sampling = sampling_after(script.sequences[i], position + 1, edits[i]);
+      script.steps[0].push_back({i, Role::generated, position, 1});
+    }
+    expected.merge(play(*program, script));
+  }
+
+  script.steps = {prompts};
+  play(*program, script);
+  int start = kPrompt;
+  int firm = 1;
+  for (const auto& [drafts, right] : {std::pair(3, 0), {7, 1}, {2, 2}, {7, 7}, {7, 4}, {1, 0}, {0, 0}}) {
+    std::array<std::vector<int32_t>, kLanes> tokens;
+    std::vector<Segment> step;
+    for (const Sequence& sequence : script.sequences) {
+      std::vector<int32_t>& row = tokens[sequence.slot];
+      row.assign(&sequence.tokens[start], &sequence.tokens[start + firm + drafts]);
+      if (right < drafts) row[firm + right] = (row[firm + right] + 1) % kDecoderVocabulary;
+      masks[sequence.slot].asked.clear();
+      step.push_back({.slot = sequence.slot,
+                      .role = Role::generated,
+                      .start = start,
+                      .tokens = row,
+                      .pages = sequence.pages,
+                      .outputs = drafts + 1,
+                      .keep_logits = true,
+                      .sampling = sampling_after(sequence, start + firm, edits[sequence.slot]),
+                      .window_pages = sequence.window_pages,
+                      .state_before = sequence.state,
+                      .state_after = sequence.state,
+                      .drafts = drafts});
+    }
+    program->submit(step);
+    const std::span<const Output> outputs = program->wait();
+    Transcript found;
+    for (int i = 0; i < kLanes; ++i) {
+      for (int row = 0; row <= right; ++row) {
+        const Output& output = outputs[i * (drafts + 1) + row];
+        found[{i, start + firm - 1 + row}] = {output.token, {output.logits.begin(), output.logits.end()}};
+      }
+    }
+    EXPECT_TRUE(is_identical(found, expected)) << right << " of " << drafts << " drafts";
+    std::vector<int> positions(drafts + 1);
+    std::iota(positions.begin(), positions.end(), start + firm - 1);
+    EXPECT_EQ(masks[2].asked, positions);
+    start += std::exchange(firm, right + 1);
+  }
 }
 
 TEST_P(Hybrid, RolesWhereTheyAgree) {

@@ -50,10 +50,16 @@ void main() {
                                         : vec4(0);
   }
   const uint count = offset > 0 ? 1 : min(run.rows, TAPS - 1);
-  for (uint i = 0; i < count; ++i) advance(row + i, quad);
-  if (offset > 0) return;
+  for (uint i = 0; i < count; ++i) {
+    advance(row + i, quad);
+    if (offset > 0 || i + 1 != run.firm_rows) continue;
+    UNROLLED for (uint j = 0; j + 1 < TAPS; ++j) {
+      StateQuad(run.state_after + (state + j * quads * 16)).value = inputs[j];
+    }
+  }
+  if (offset > 0 || run.firm_rows < TAPS) return;
   UNROLLED for (uint j = 0; j + 1 < TAPS; ++j) {
     StateQuad(run.state_after + (state + j * quads * 16)).value =
-        run.rows < TAPS ? inputs[j] : load_input(row + run.rows + j + 1 - TAPS, quad);
+        load_input(row + run.firm_rows + j + 1 - TAPS, quad);
   }
 }

@@ -36,6 +36,7 @@ void main() {
   }
 
   const uint end = run.first_row + run.rows;
+  const uint firm_end = run.first_row + run.firm_rows;
   fetch(run.first_row, head, quad, lane);
   [[dont_unroll]] for (uint row = run.first_row; row < end; ++row) {
     vec4 query[LANE_QUADS];
@@ -62,11 +63,13 @@ void main() {
       value[v] = octet_dot(state[v], query) * query_scale;
     }
     if (lane == 0) store_quad(row_address(result, result_stride, row), column / 4, value);
-  }
 
-  UNROLLED for (uint v = 0; v < 4; ++v) {
-    UNROLLED for (uint i = 0; i < LANE_QUADS; ++i) {
-      StateQuad(run.state_after + (own_state + v * KEY_SIZE * 4 + i * 128)).value = state[v][i];
+    if (row + 1 == firm_end) {
+      UNROLLED for (uint v = 0; v < 4; ++v) {
+        UNROLLED for (uint i = 0; i < LANE_QUADS; ++i) {
+          StateQuad(run.state_after + (own_state + v * KEY_SIZE * 4 + i * 128)).value = state[v][i];
+        }
+      }
     }
   }
 }

@@ -17,6 +17,7 @@ layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly 
   uint first_row;
   uint rows;
   uint first_chunk;
+  uint firm_rows;  // that state_after follows, at least one; the others are drafts
 };
 
 Run run_record(Address runs, uint run) { return Run(runs + run * 32); }
