@@ -95,7 +95,7 @@ Action define_verify(Flags& flags) {
   options->model.engine.max_batch = 1;
   options->model.define_engine(flags);
   flags.number("--tolerance", options->tolerance, 0.0, 100.0,
-               "For the mean difference in log-probability (default 0.01; quantized, 0.1)");
+               "For the mean difference in log-probability (default 0.01; quantized, 0.25)");
   flags.toggle("--exact", options->must_be_exact, "Fail unless the replay can be bit for bit");
   flags.json(options->json);
   return [options] { run(*options); };

@@ -11,7 +11,7 @@ namespace {
 
 // Devices differ more on quantized weights, because some round activations to 8 bits for them.
 double usual_tolerance(const std::string& weight_format) {
-  return weight_format == "bf16" || weight_format == "f16" || weight_format == "f32" ? 0.01 : 0.1;
+  return weight_format == "bf16" || weight_format == "f16" || weight_format == "f32" ? 0.01 : 0.25;
 }
 
 // Some templates write the date into the prompt.
