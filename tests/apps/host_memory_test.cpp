@@ -11,7 +11,7 @@
 namespace scoria::cli {
 namespace {
 
-// What is at the address of a string of x's after it was freed. The kernel reads it, since the program may not.
+// What a string of x's leaves when it is freed. The kernel reads it, since the program may not.
 std::string left_of_a_freed_string() {
   auto text = std::make_unique<std::string>(500, 'x');
   const auto address = reinterpret_cast<intptr_t>(text->data());
@@ -19,7 +19,7 @@ std::string left_of_a_freed_string() {
   std::array<char, 400> left{};
   EXPECT_EQ(::pread(memory, left.data(), left.size(), address), left.size());  // the text must be written
   text.reset();
-  const ssize_t count = ::pread(memory, left.data(), left.size(), address + 64);  // past the allocator's notes
+  const ssize_t count = ::pread(memory, left.data(), left.size(), address + 64);  // past malloc's notes
   ::close(memory);
   return {left.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))};
 }
