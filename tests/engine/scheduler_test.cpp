@@ -647,6 +647,7 @@ TEST(Tenants, TakeTurnsAtOneSlot) {
     rig.add({.prompt = text(5, 0), .tenant = tenant});
   rig.run();
   std::vector<int64_t> steps;
+  steps.reserve(rig.answers.size());
   for (const auto& [id, answer] : rig.answers) steps.push_back(answer.last_step);
   EXPECT_EQ(steps, (std::vector<int64_t>{1, 3, 5, 2, 4}));
 }
