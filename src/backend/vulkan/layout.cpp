@@ -107,6 +107,7 @@ void place_states(const graph::Graph& graph, Layout& layout) {
     page_bytes += int64_t{4} * kPageTokens * state.heads * state.head_size;
   }
   std::vector<int64_t> floats;
+  floats.reserve(graph.recurrent_states.size());
   for (const graph::RecurrentState& state : graph.recurrent_states) floats.push_back(state.size);
   for (const graph::Operation& operation : graph.operations) {
     if (const auto* op = std::get_if<graph::Convolution>(&operation)) {
