@@ -204,7 +204,7 @@ std::string describe(const Bandwidth& bandwidth) {
 }
 
 std::string describe(const Drafts& drafts, double tps, const Options& options) {
-  const std::string counts = formatted("Drafts: {} of {} accepted\n", drafts.accepted, drafts.checked);
+  std::string counts = formatted("Drafts: {} of {} accepted\n", drafts.accepted, drafts.checked);
   if (!drafts.plain_tps) return counts;
   return counts + formatted(
                       "Forced acceptance of {:.0f}%, not a real drafter's: {:.3f} times the plain {:.3f} "
