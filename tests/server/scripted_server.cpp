@@ -64,7 +64,14 @@ class ScriptedProgram final : public Program {
     return outputs_;
   }
 
+  // The tests that use this device look at neither residue nor the disk cache.
   void wipe(const Holdings&) override {}
+  void wipe_scratch() override {}
+  void read(const Holdings&, std::span<std::byte>) override { invariant(false, "there is no disk cache"); }
+  void write(const Holdings&, std::span<const std::byte>) override {
+    invariant(false, "there is no disk cache");
+  }
+  void read_back(const MemoryReader& reader) override { reader(std::as_bytes(std::span(cells_))); }
   int64_t peak_memory_bytes() const override { return 0; }
   void start_profile() override {}
   std::vector<KernelTime> finish_profile() override { return {}; }
