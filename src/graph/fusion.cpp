@@ -15,25 +15,28 @@ class Rewrite {
       : graph(rewritten),
         writer_(graph.values.size()),
         readers_(graph.values.size()),
+        sliced_(graph.values.size()),
         removed_(graph.values.size()) {
     for (Operation& operation : graph.operations) {
       writer_[index(output_of(operation))] = &operation;
       for (const Value input : inputs_of(operation)) readers_[index(input)].push_back(&operation);
     }
-    // A value that has slices must stay as it is, which two readers of no known kind ensure.
     for (const ValueInfo& value : graph.values) {
-      if (value.parent)
-        readers_[index(*value.parent)].insert(readers_[index(*value.parent)].end(), 2, nullptr);
+      if (value.parent) sliced_[index(*value.parent)] = true;
     }
     readers_[index(graph.logits)].push_back(nullptr);  // the sampler
   }
 
   const std::vector<Operation*>& readers(Value value) const { return readers_[index(value)]; }
 
+  // Such a value must stay as it is: `readers` does not list those of its slices.
+  bool has_slices(Value value) const { return sliced_[index(value)]; }
+
   // The Op that writes `value`, if nothing but one operation reads it.
   template <typename Op>
   Op* private_writer(Value value) const {
-    return readers(value).size() == 1 ? std::get_if<Op>(writer_[index(value)]) : nullptr;
+    return readers(value).size() == 1 && !has_slices(value) ? std::get_if<Op>(writer_[index(value)])
+                                                            : nullptr;
   }
 
   void remove_writer(Value value) { removed_[index(value)] = true; }
@@ -52,6 +55,7 @@ class Rewrite {
 
   std::vector<Operation*> writer_;
   std::vector<std::vector<Operation*>> readers_;
+  std::vector<bool> sliced_;
   std::vector<bool> removed_;
 };
 
@@ -147,7 +151,7 @@ void join_siblings(Rewrite& rewrite, Operation& operation) {
   auto* first = std::get_if<Linear>(&operation);
   const auto is_joinable = [&](const Linear* op) {
     return is_bare(op) && op->weight->format == first->weight->format && !rewrite.graph[op->output].parent &&
-           std::ranges::count(rewrite.readers(op->output), nullptr) < 2;
+           !rewrite.has_slices(op->output);
   };
   if (!is_joinable(first)) return;
   std::vector<const Linear*> siblings;
@@ -201,7 +205,9 @@ void fold_input_norm(Rewrite& rewrite, Operation& operation) {
     return with_product(reader,
                         [&](const auto& op) { return !op.input_norm && op.residual != norm->output; });
   };
-  if (!std::ranges::all_of(rewrite.readers(norm->output), only_multiplies)) return;
+  if (rewrite.has_slices(norm->output) ||
+      !std::ranges::all_of(rewrite.readers(norm->output), only_multiplies))
+    return;
   for (Operation* reader : rewrite.readers(norm->output)) {
     with_product(reader, [&](auto& op) {
       op.input = norm->input;
