@@ -10,6 +10,7 @@ dependencies:
   - cmake=4.4.4
   - ninja=1.13.2
   - ccache=4.14
+  - patchelf=0.19.2
   - clang-tools=22.1.0
   - clang-22  # the built-in headers that clang-tidy needs
   # libraries
@@ -23,6 +24,9 @@ dependencies:
   - libcurl=8.23.0
   - openssl=3.6.5
   - zlib=1.3.2
+  - libjpeg-turbo=3.2.0
+  - libpng=1.6.59
+  - libwebp-base=1.6.0
   # Vulkan
   - libvulkan-headers=1.4.341.0
   - libvulkan-loader=1.4.341.0

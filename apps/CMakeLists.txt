@@ -2,15 +2,12 @@ find_package(CLI11 REQUIRED)
 find_path(EDIT_INCLUDE_DIR histedit.h REQUIRED)
 find_library(EDIT_LIBRARY edit REQUIRED)
 
-add_executable(scoria
-  commands/benchmark.cpp commands/chat.cpp commands/devices.cpp commands/generate.cpp commands/hash.cpp
-  commands/inspect.cpp commands/list.cpp commands/pull.cpp commands/report.cpp commands/rm.cpp commands/serve.cpp
-  commands/key.cpp commands/verify.cpp host_memory.cpp
-  coherence.cpp command_line.cpp download_meter.cpp flags.cpp input.cpp json_output.cpp line_editor.cpp
-  main.cpp model_flags.cpp output.cpp remote_benchmark.cpp reply.cpp request_flags.cpp served_models.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp commands/*.cpp)
+add_executable(scoria ${sources})
 target_include_directories(scoria PRIVATE ${PROJECT_SOURCE_DIR})
 target_include_directories(scoria SYSTEM PRIVATE ${EDIT_INCLUDE_DIR})
-target_link_libraries(scoria PRIVATE scoria_checkpoint scoria_engine scoria_hub scoria_server CLI11::CLI11 ${EDIT_LIBRARY})
+target_link_libraries(scoria PRIVATE
+  scoria_checkpoint scoria_convert scoria_engine scoria_fleet scoria_hub scoria_server CLI11::CLI11 ${EDIT_LIBRARY})
 set_property(SOURCE command_line.cpp PROPERTY COMPILE_DEFINITIONS SCORIA_VERSION="${PROJECT_VERSION}")
 
 find_file(VULKAN_DRIVER_FOLDER icd.d PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES share/vulkan)

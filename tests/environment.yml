@@ -20,6 +20,8 @@ dependencies:
       - jsonschema==4.26.0
       - lm-eval[api]==0.4.13
       - accelerate==1.16.0
+      - playwright==1.66.1
+      - pillow==13.0.0
       - pytest==9.2.0
       - pytest-xdist==3.9.0
       - ruff==0.17.8

@@ -27,8 +27,9 @@ struct QuantizeOptions {
 // A drafter guesses the next tokens, and one step checks them all. The output never changes.
 struct SpeculationOptions {
   bool prompt_lookup = false;         // guesses that the request's own text repeats
-  std::filesystem::path draft_model;  // or else a small checkpoint with the same tokenizer guesses
+  std::filesystem::path draft_model;  // or else a small model, an MTP head or an assistant drafter guesses
   int max_draft_tokens = 7;           // at a time, 1 to 15; fewer are tried where more would not pay
+  bool mtp = false;                   // or else the checkpoint's own multi-token prediction head guesses
 };
 
 // docs/disk-cache.md describes it.
@@ -40,7 +41,7 @@ struct DiskCacheOptions {
 
 struct EngineOptions {
   std::filesystem::path model;  // a checkpoint's folder; with random weights, a config file will do
-  std::string device = "auto";  // or "cpu", "vulkan", "vulkan:N"; auto takes the fastest that fits
+  std::string device = "auto";  // or "cpu", "vulkan[:N]", "cuda[:N]"; auto takes the fastest that fits
   int threads = 0;              // 0 is one for each usable core
   std::optional<QuantizeOptions> quantize;  // a float checkpoint, while it loads
   bool random_weights = false;              // if there is then no tokenizer, prompts must be tokens
@@ -68,6 +69,12 @@ struct EngineOptions {
 
   // Once a request has named a tenant, zeroes the device memory that requests have done with.
   bool wipe_memory = true;
+
+  int kv_bits = 16;  // or 8 or 4: keys and values are quantized
+
+  bool vision = true;  // loads the checkpoint's vision tower, if it has one
+  // An image is scaled down to at most this many tokens. Unset is the checkpoint's number, up to 2,048.
+  std::optional<int> max_image_tokens;
 };
 
 // The devices of this machine, fastest first.

@@ -16,6 +16,7 @@ enum class EventKind {
   token,         // a generated token; an end token is one too, and has no text
   finished,
   failed,
+  canvas,  // with DiffusionOptions::previews
 };
 
 enum class FinishReason {
@@ -33,6 +34,9 @@ struct Usage {
 
   int draft_tokens = 0;  // guesses that were checked
   int accepted_draft_tokens = 0;
+
+  int image_tokens = 0;  // among the prompt's
+  int denoising_steps = 0;
 };
 
 // Seconds since the request was submitted; 0 for what never happened.
@@ -56,6 +60,13 @@ struct TokenLogprob {
   bool operator==(const TokenLogprob&) const = default;
 };
 
+// A block that is still being denoised.
+struct Canvas {
+  int step = 0;               // from 1
+  std::vector<Token> tokens;  // the likeliest at each position
+  std::vector<bool> settled;  // whether this step accepted the position
+};
+
 struct Event {
   EventKind kind = EventKind::token;
 
@@ -76,6 +87,8 @@ struct Event {
   // Of a reply to a ChatPrompt, on an event of any kind. Reasoning comes before `text`, and calls after it.
   std::string reasoning;
   std::vector<ToolCall> tool_calls;  // each comes once, whole
+
+  Canvas canvas;  // of `canvas`; it starts at `position`
 
   bool is_last() const { return kind == EventKind::finished || kind == EventKind::failed; }
 };

@@ -20,6 +20,13 @@ struct ToolCall {
   bool operator==(const ToolCall&) const = default;
 };
 
+struct Image {
+  std::string bytes;  // of a PNG, JPEG or WebP file
+  size_t offset = 0;  // it stands before this byte of its message's content
+
+  bool operator==(const Image&) const = default;
+};
+
 struct Message {
   std::string role;     // "system", "developer", "user", "assistant", "tool", or one that the template knows
   std::string content;  // always plain text, even where it spells one of the model's markers
@@ -27,6 +34,7 @@ struct Message {
   std::string reasoning;             // of an assistant; the template decides whether the model sees it again
   std::vector<ToolCall> tool_calls;  // of an assistant
   std::string tool_call_id;          // of a tool: the call that this answers
+  std::vector<Image> images;         // in order; only for a model that takes images
 };
 
 // A function that the model may call.
@@ -98,6 +106,19 @@ struct Tenant {
   float cache_share = 1;           // 0 to 1: how much of the cache its ended requests may fill
 };
 
+// For a model that writes a block at a time, by denoising a canvas. What is unset is as in the checkpoint.
+struct DiffusionOptions {
+  enum class Sampler { entropy_bound, confidence_threshold };
+
+  Sampler sampler = Sampler::entropy_bound;
+  std::optional<int> max_steps;          // for each block, 1 to 1,024
+  std::optional<int> max_canvas_length;  // 1 to the checkpoint's
+  std::optional<int> min_canvas_length;  // of a block for which fewer tokens are wanted; unset is 64
+  std::optional<float> entropy_bound;    // nats
+  std::optional<float> threshold;        // the probability at which confidence_threshold reveals a position
+  bool previews = false;                 // send a `canvas` event after each step
+};
+
 struct Request {
   Prompt prompt;
   // Clamped to the room left in the window; unset is all of that room. 0 only reads the prompt.
@@ -121,6 +142,12 @@ struct Request {
   std::string json_schema;
 
   Tenant tenant;
+
+  DiffusionOptions diffusion;
+
+  // The start of the reply, as an earlier run of this request generated it. These are read as generated
+  // tokens and get their events again, without scores; the reply then goes on as it would have.
+  std::vector<Token> resumed_tokens;
 };
 
 }  // namespace scoria

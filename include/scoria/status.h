@@ -28,6 +28,8 @@ struct ModelInfo {
   int64_t weight_bytes_per_token = 0;  // read to generate one token
   std::vector<Token> end_tokens;
   SamplingOptions sampling_defaults;
+  int max_image_tokens = 0;  // of one image; 0 if it takes none
+  int canvas_length = 0;     // 0 unless it generates by diffusion
 };
 
 struct MemoryBudget {

@@ -56,12 +56,20 @@ class Program {
 
   virtual ~Program() = default;
 
-  // Queues a step, of which at most kStepsInFlight may be waiting. Keeps no reference to it but its mask
-  // sources. Allocates nothing, except for pages, states and kept logits beyond any used so far.
+  // Queues a step, of which at most kStepsInFlight may be waiting. Its mask sources, positions, inputs and
+  // features must last until it has been waited for. Allocates nothing, except for pages, states and kept
+  // logits beyond any used so far.
   virtual void submit(Step step) = 0;
 
   // Waits for the oldest step. Its outputs, in the order of its rows, last until the next submit or wait.
   virtual std::span<const Output> wait() = 0;
+
+  // A program for another graph, which works on this one's pages and holds no second copy of the matrices
+  // that both use. The graph has the same KV states and no recurrent ones, and the capacity the same pages
+  // and context. This program must outlive it, and alone wipes, reads and writes pages. Nothing orders the
+  // steps of the two, so one may use a state's part of a page only when the other has no step in flight that
+  // writes it. No step may be in flight now.
+  virtual std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity);
 
   // Zeroes them, after the steps already submitted and before later ones.
   virtual void wipe(const Holdings& holdings) = 0;

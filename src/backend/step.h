@@ -1,6 +1,7 @@
 // One step of a model: a flat, ragged batch of rows from any number of sequences.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <span>
 
@@ -24,8 +25,27 @@ constexpr int first_window_page(int position, int window) {
 // After a row that was not finite, it is token 0.
 inline constexpr int32_t kLastSampled = -1;
 
+// As any token: the row stands for part of an image. See graph::Embed.
+inline constexpr int32_t kGivenRow = -2;
+
 // The role, never the number of rows, chooses a row's arithmetic. A back end may round the two differently.
 enum class Role : uint8_t { prompt, generated };
+
+// Which keys the rows of a segment see. Only prompt rows may see ahead.
+enum class Sight : uint8_t {
+  causal,
+  ahead_in_windows,  // in windowed states, each also sees the later rows of the segment
+  whole,             // each sees what the first row sees, and all of the segment
+};
+
+using Position = std::array<int32_t, graph::kPositionAxes>;
+
+// For graph::Softmax and graph::Draw.
+struct Denoising {
+  float temperature = 1;
+  float draw_temperature = 0;
+  uint64_t seed = 0;
+};
 
 // Consecutive tokens of one sequence. The step writes their keys and values into the sequence's pages; the
 // caller commits as many as it likes by starting the sequence's next segment after them.
@@ -54,6 +74,17 @@ struct Segment {
   // How many of the last tokens are guesses, in a generated segment with more outputs than that.
   // `state_after` is the state before them, and each counts toward the penalties of its own and later rows.
   int drafts = 0;
+
+  Sight sight = Sight::causal;
+  // Rotations take row i to be at start + i + position_shift on every axis, or at positions[i] if there are
+  // any. They lie in 0 .. Capacity::context.
+  int position_shift = 0;
+  std::span<const Position> positions;
+  // [rows, input_width]; may be empty if no row reads it.
+  std::span<const float> inputs;
+  // [rows, feature_width], filled by the end of the step's wait(); empty if they are not wanted.
+  std::span<float> features;
+  Denoising denoising;
 };
 
 // Segments have distinct slots, and none reads a page or a state that another writes.

@@ -50,10 +50,43 @@ int Builder::declare_recurrent_state(int64_t size) {
   return static_cast<int>(graph_.recurrent_states.size()) - 1;
 }
 
-Value Builder::embed(MatrixPtr table, float scale, bool keep_on_host) {
+Value Builder::embed(MatrixPtr table, float scale, bool keep_on_host, bool takes_inputs) {
   const int64_t columns = table->columns;
-  return record(Embed{.table = std::move(table), .scale = scale, .keep_on_host = keep_on_host}, columns,
-                Rows::tokens);
+  return record(Embed{.table = std::move(table),
+                      .scale = scale,
+                      .keep_on_host = keep_on_host,
+                      .takes_inputs = takes_inputs},
+                columns, Rows::tokens);
+}
+
+Value Builder::input(int width) {
+  return record(Input{}, width, Rows::tokens);
+}
+
+Value Builder::layer_norm(Value input, Norm norm, VectorPtr bias) {
+  expect_length("layer_norm: the weight's length", norm.weight, width(input));
+  expect_equal("layer_norm: the bias's length", std::ssize(*bias), width(input));
+  return record(LayerNorm{.input = input, .norm = std::move(norm), .bias = std::move(bias)}, width(input),
+                graph_[input].rows);
+}
+
+int Builder::declare_state(const KvState& state) {
+  graph_.states.push_back(state);
+  return static_cast<int>(graph_.states.size()) - 1;
+}
+
+Value Builder::attention_on(int state, Value query, std::optional<Value> key, std::optional<Value> value,
+                            float scale) {
+  invariant(key.has_value() == value.has_value(), "keys come with values");
+  const KvState& shape = graph_.states.at(state);
+  const int kv_width = shape.heads * shape.head_size;
+  expect_multiple("attention: the query's width", width(query), kv_width);
+  if (key) {
+    expect_equal("attention: the key's width", width(*key), kv_width);
+    expect_equal("attention: the value's width", width(*value), kv_width);
+  }
+  return record(Attention{.query = query, .key = key, .value = value, .state = state, .scale = scale},
+                width(query), Rows::tokens);
 }
 
 Value Builder::rms_norm(Value input, Norm norm) {
@@ -194,6 +227,24 @@ Value Builder::soft_cap(Value input, float cap) {
   return record(SoftCap{.input = input, .cap = cap}, width(input), graph_[input].rows);
 }
 
+Value Builder::activate(Value input, Activation activation) {
+  invariant(activation != Activation::clamped_swiglu, "the activation takes one operand");
+  return record(Activate{.input = input, .activation = activation}, width(input), graph_[input].rows);
+}
+
+Value Builder::clamp(Value input, float low, float high) {
+  return record(Clamp{.input = input, .low = low, .high = high}, width(input), graph_[input].rows);
+}
+
+Value Builder::softmax(Value input) {
+  invariant(graph_[input].rows == Rows::tokens, "softmax comes before select_outputs");
+  return record(Softmax{.input = input}, width(input), Rows::tokens);
+}
+
+Value Builder::draw(Value probabilities) {
+  return record(Draw{.input = probabilities}, kDrawWidth, Rows::tokens);
+}
+
 Value Builder::slice(Value input, int column, int count) {
   expect_multiple("slice: the width", count, kColumnAlignment);
   expect_multiple("slice: the first column", column, kColumnAlignment);
@@ -207,6 +258,16 @@ Value Builder::slice(Value input, int column, int count) {
 
 Value Builder::select_outputs(Value input) {
   return record(SelectOutputs{.input = input}, width(input), Rows::outputs);
+}
+
+void Builder::add_feature(Value value) {
+  invariant(graph_[value].rows == Rows::tokens, "features come before select_outputs");
+  graph_.features.push_back(value);
+}
+
+Graph Builder::finish() && {
+  const Value logits = select_outputs(graph_.features.at(0));
+  return std::move(*this).finish(logits);
 }
 
 Graph Builder::finish(Value logits) && {

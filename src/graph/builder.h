@@ -7,7 +7,13 @@ namespace scoria::graph {
 // Records operations, checking their shapes. A mismatch is an invalid_model error.
 class Builder {
  public:
-  Value embed(MatrixPtr table, float scale = 1, bool keep_on_host = false);
+  Builder() = default;
+  // For a graph that is to be attached to one with these states.
+  explicit Builder(std::vector<KvState> states) { graph_.states = std::move(states); }
+
+  Value embed(MatrixPtr table, float scale = 1, bool keep_on_host = false, bool takes_inputs = false);
+  Value input(int width);
+  Value layer_norm(Value input, Norm norm, VectorPtr bias);
   // A weight shorter than the row normalizes each head separately.
   Value rms_norm(Value input, Norm norm);
   Value rope(Value input, Rotation rotation, int head_size);
@@ -17,6 +23,10 @@ class Builder {
                   VectorPtr sinks = nullptr);
   // Reads the state of the attention whose output is `source`.
   Value shared_attention(Value query, Value source, float scale);
+  // Uses a state that is declared already. Without a key and a value it only reads.
+  Value attention_on(int state, Value query, std::optional<Value> key, std::optional<Value> value,
+                     float scale);
+  int declare_state(const KvState& state);
   // These two declare a recurrent state of their own. `weights` is [width, taps].
   Value convolution(Value input, VectorPtr weights, bool silu);
   Value gated_delta(Value input, Value decay, Value strength, VectorPtr decay_rates, VectorPtr decay_biases,
@@ -27,13 +37,21 @@ class Builder {
   Value gated_activation(Value gate, Value input, Activation activation);
   Value add(Value left, Value right, float scale = 1);
   Value soft_cap(Value input, float cap);
+  Value activate(Value input, Activation activation);
+  Value clamp(Value input, float low, float high);
+  Value softmax(Value input);
+  Value draw(Value probabilities);
   // Costs nothing. `column` and `count` are multiples of kColumnAlignment.
   Value slice(Value input, int column, int count);
   Value select_outputs(Value input);
 
   int width(Value value) const { return graph_[value].width; }
 
+  void add_feature(Value value);
+
   Graph finish(Value logits) &&;
+  // For a graph that predicts no tokens. Its logits are its first feature, and no step need ask for them.
+  Graph finish() &&;
 
  private:
   template <typename Op>

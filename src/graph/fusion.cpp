@@ -25,6 +25,7 @@ class Rewrite {
       if (value.parent) sliced_[index(*value.parent)] = true;
     }
     readers_[index(graph.logits)].push_back(nullptr);  // the sampler
+    for (const Value feature : graph.features) readers_[index(feature)].push_back(nullptr);
   }
 
   const std::vector<Operation*>& readers(Value value) const { return readers_[index(value)]; }
@@ -71,7 +72,8 @@ void fold_rotation(Rewrite& rewrite, Operation& operation) {
   const Rope* key = attention->key ? rewrite.private_writer<Rope>(*attention->key) : query;
   const int head_size = rewrite.graph.states[attention->state].head_size;
   if (query == nullptr || key == nullptr || query->head_size != head_size || key->head_size != head_size ||
-      *query->rotation.frequencies != *key->rotation.frequencies) {
+      *query->rotation.frequencies != *key->rotation.frequencies ||
+      query->rotation.axes != key->rotation.axes) {
     return;
   }
   attention->rotation = query->rotation;

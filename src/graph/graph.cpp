@@ -14,6 +14,12 @@ struct Describe {
   };
 
   Description operator()(const Embed& op) const { return {"embed", {}, {op.table}}; }
+  Description operator()(const Input& /*op*/) const { return {"input"}; }
+  Description operator()(const LayerNorm& op) const { return {"layer_norm", {op.input}}; }
+  Description operator()(const Activate& op) const { return {"activate", {op.input}}; }
+  Description operator()(const Clamp& op) const { return {"clamp", {op.input}}; }
+  Description operator()(const Softmax& op) const { return {"softmax", {op.input}}; }
+  Description operator()(const Draw& op) const { return {"draw", {op.input}}; }
   Description operator()(const RmsNorm& op) const {
     Description description{"rms_norm", {op.input}};
     if (op.gate) description.inputs.push_back(op.gate->value);
@@ -104,6 +110,21 @@ int64_t recurrent_values(const Graph& graph) {
   int64_t count = 0;
   for (const RecurrentState& state : graph.recurrent_states) count += state.size;
   return count;
+}
+
+int input_width(const Graph& graph) {
+  for (const Operation& operation : graph.operations) {
+    const auto* embed = std::get_if<Embed>(&operation);
+    if (std::holds_alternative<Input>(operation) || (embed != nullptr && embed->takes_inputs))
+      return graph[output_of(operation)].width;
+  }
+  return 0;
+}
+
+int feature_width(const Graph& graph) {
+  int width = 0;
+  for (const Value feature : graph.features) width += graph[feature].width;
+  return width;
 }
 
 }  // namespace scoria::graph

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <variant>
@@ -40,7 +41,11 @@ struct Norm {
 // position * frequencies[i] radians; dimensions from 2n on stay as they are.
 struct Rotation {
   VectorPtr frequencies;
+  // For each frequency, which of a row's kPositionAxes positions it uses. Null is the first for all.
+  std::shared_ptr<const std::vector<uint8_t>> axes;
 };
+
+inline constexpr int kPositionAxes = 3;
 
 enum class Activation : uint8_t {
   silu,
@@ -49,6 +54,7 @@ enum class Activation : uint8_t {
   identity,
   // Not a plain product. With g = min(gate, 7): g * sigmoid(1.702 g) * (clamp(input, -7, 7) + 1)
   clamped_swiglu,
+  exact_gelu,
 };
 
 // The keys and values that one attention layer keeps, in pages.
@@ -57,6 +63,9 @@ struct KvState {
   int head_size;
   // Position p sees the keys from p - window + 1 on; 0 sees all. Windowed states have pages of their own.
   int window = 0;
+  int bits = 16;  // of each stored number: 16, or 8 or 4 as backend/kv_format.h defines them
+
+  bool operator==(const KvState&) const = default;
 };
 
 // What one recurrent layer carries from token to token. Back ends choose its layout, and keep it in f32.
@@ -64,13 +73,27 @@ struct RecurrentState {
   int64_t size;  // floats
 };
 
-// The table's row for each token, times `scale`.
+// The table's row for each token, times `scale`. kGivenRow counts as token 0, unless `takes_inputs`.
 struct Embed {
   MatrixPtr table;
   Value output;
 
   float scale = 1;
   bool keep_on_host = false;  // the table is vast and nothing multiplies by it
+  bool takes_inputs = false;  // a row whose token is kGivenRow is its row of Segment::inputs, unscaled
+};
+
+// Segment::inputs. A graph has at most one operation that reads them.
+struct Input {
+  Value output;
+};
+
+// (x - mean(x)) / sqrt(variance(x) + epsilon) * weight + bias, over the whole row.
+struct LayerNorm {
+  Value input;
+  Norm norm;
+  VectorPtr bias;
+  Value output;
 };
 
 // output = norm(input). Fusion fills in the optional parts:
@@ -115,12 +138,13 @@ struct Linear {
   std::optional<Value> residual;
 };
 
-// Appends each row's key and value to `state` at the row's position, then attends causally over its
-// sequence. Query head h reads KV head h / (query heads / KV heads). Fusion fills in the norms and the
-// rotation, which apply to each head: first the norm, then, for queries and keys, the rotation.
+// Writes each row's key and value into `state` at the row's position, then attends over the keys that
+// Segment::sight lets it see. Query head h reads KV head h / (query heads / KV heads). Fusion fills in the
+// norms and the rotation, which apply to each head: first the norm, then, for queries and keys, the rotation.
+// Several may write one state in turn, if every sequence is one segment.
 struct Attention {
   Value query;
-  // Both are absent if an earlier operation has appended to this state.
+  // Both are absent if an earlier operation, or the program that this one is attached to, writes the state.
   std::optional<Value> key;
   std::optional<Value> value;
   int state;    // index into Graph::states
@@ -229,6 +253,37 @@ struct GatedActivation {
   Value output;
 };
 
+// activation(input), for any but clamped_swiglu.
+struct Activate {
+  Value input;
+  Activation activation;
+  Value output;
+};
+
+struct Clamp {
+  Value input;
+  float low;
+  float high;
+  Value output;
+};
+
+// softmax(input / Segment::denoising.temperature), over the whole row.
+struct Softmax {
+  Value input;
+  Value output;
+};
+
+// For each row of probabilities P, kDrawWidth numbers: its entropy in nats, a token (as a float), and that
+// token's probability. With the segment's `denoising`, the token has the largest P, the lowest among equals,
+// if draw_temperature is 0, and else the largest log(P) / draw_temperature + the sampler's noise for the seed
+// and the row's position.
+struct Draw {
+  Value input;
+  Value output;
+};
+
+inline constexpr int kDrawWidth = 3;
+
 // (left + right) * scale
 struct Add {
   Value left;
@@ -252,7 +307,8 @@ struct SelectOutputs {
 };
 
 using Operation = std::variant<Embed, RmsNorm, Rope, Linear, Attention, Convolution, GatedDelta, Route,
-                               Experts, GatedActivation, Add, SoftCap, SelectOutputs>;
+                               Experts, GatedActivation, Add, SoftCap, SelectOutputs, Input, LayerNorm,
+                               Activate, Clamp, Softmax, Draw>;
 
 struct Graph {
   std::vector<ValueInfo> values;
@@ -260,6 +316,7 @@ struct Graph {
   std::vector<RecurrentState> recurrent_states;
   std::vector<Operation> operations;  // in the order that they run
   Value logits{};                     // what the sampler reads
+  std::vector<Value> features;        // of token rows: what Segment::features receives, side by side
 
   const ValueInfo& operator[](Value value) const { return values[static_cast<size_t>(value)]; }
 
@@ -291,5 +348,9 @@ int longest_window(const Graph& graph);
 
 // Floats in all the recurrent states of one sequence.
 int64_t recurrent_values(const Graph& graph);
+
+// Floats in a row of Segment::inputs, or 0 if nothing reads them; and in a row of Segment::features.
+int input_width(const Graph& graph);
+int feature_width(const Graph& graph);
 
 }  // namespace scoria::graph

@@ -39,6 +39,8 @@ MemoryPlan plan_memory(const Graph& graph, const ArenaShape& shape) {
     for (const Value input : inputs_of(graph.operations[i])) last_reader[index(graph.owner(input))] = i;
   }
   last_reader[index(graph.owner(graph.logits))] = graph.operations.size();
+  for (const Value feature : graph.features)
+    last_reader[index(graph.owner(feature))] = graph.operations.size();
 
   MemoryPlan plan{.placements = std::vector<Placement>(graph.values.size())};
   std::vector<Tenancy> tenants;

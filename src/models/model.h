@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -13,6 +14,10 @@
 
 namespace scoria {
 
+namespace vision {
+class Vision;
+}
+
 struct LoadOptions {
   // Quantizes float matrices as they are read. A wrong mode, width or group size is an invalid_argument
   // error, and so is a checkpoint that is quantized already.
@@ -20,6 +25,13 @@ struct LoadOptions {
   // Seeded weights in the shapes of the config, in place of the checkpoint's.
   bool random_weights = false;
   uint64_t seed = 0;
+
+  int kv_bits = 16;
+  bool vision = false;  // load the tower, if there is one
+  std::optional<int> max_image_tokens;
+  // Where to find a draft head: in the checkpoint itself, or in a checkpoint that holds only one.
+  bool mtp = false;
+  std::filesystem::path draft_head;
 };
 
 // What the checkpoint recommends, within the ranges that the sampler takes. One that asks for greedy
@@ -30,6 +42,28 @@ struct SamplingDefaults {
   std::optional<float> top_p;
   std::optional<float> min_p;
   std::optional<float> repetition_penalty;
+};
+
+// Guesses from the model's hidden state. Its graph is attached to the model's, and the one feature of each is
+// such a state. A row takes a token and the state of the row that predicted it.
+struct DraftHead {
+  graph::Graph graph;
+  // An MTP head has a KV state of its own, and must read every row. An assistant only reads the model's.
+  bool keeps_kv = false;
+};
+
+// The canvas graph is attached to the model's, which is the encoder. It takes Sight::whole and, as inputs,
+// the last step's soft embeddings, or zeros. Its features are those of graph::Draw, then the next soft
+// embeddings.
+struct Diffusion {
+  graph::Graph canvas;
+  int canvas_length = 0;
+  int max_steps = 0;
+  float first_temperature = 0;
+  float last_temperature = 0;
+  float entropy_bound = 0;
+  float confident_entropy = 0;  // the mean below which a stable canvas is done
+  int stable_steps = 0;
 };
 
 struct Model {
@@ -45,6 +79,10 @@ struct Model {
   // The text of tokens that end a turn in this family, whether or not its configs list them.
   std::vector<std::string> end_markers;
   SamplingDefaults sampling;
+
+  std::shared_ptr<const vision::Vision> vision;  // may be null
+  std::optional<DraftHead> draft_head;
+  std::optional<Diffusion> diffusion;
 };
 
 // With random weights, the folder's path may also name a bare config file. Reads headers and small

@@ -1,6 +1,7 @@
 add_subdirectory(http)
 add_subdirectory(json)
 add_subdirectory(metrics)
+add_subdirectory(page)
 add_subdirectory(receipts)
 add_subdirectory(serving)
 add_subdirectory(tenants)

@@ -210,6 +210,11 @@ class CpuProgram final : public Program {
     });
   }
 
+  template <typename Op>
+  Call bind(const Op& op) {
+    fail(ErrorKind::unsupported, "the CPU lacks {}", graph::name_of(op));
+  }
+
   Call bind(const graph::Add& op) {
     return by_row(op.output, [this, op, left = at(op.left), right = at(op.right)](int row, float* out) {
       device_.kernels.rows.add(left.row(row), right.row(row), op.scale, width(op.left), out);

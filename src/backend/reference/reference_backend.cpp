@@ -78,6 +78,11 @@ class SegmentRun {
     });
   }
 
+  template <typename Op>
+  std::vector<Row> run(const Op& op) {
+    fail(ErrorKind::unsupported, "the reference lacks {}", graph::name_of(op));
+  }
+
   std::vector<Row> run(const graph::Embed& op) {
     return each_row(segment_.tokens.size(), [&](int i) {
       return embed(*op.table, segment_.tokens[i] == kLastSampled ? last_sampled_ : segment_.tokens[i],

@@ -2,8 +2,14 @@
 #pragma once
 
 #include "backend/vulkan/lowering/stage_list.h"
+#include "base/error.h"
 
 namespace scoria::vulkan {
+
+template <typename Op>
+void lower(StageList& /*list*/, const Op& op) {
+  fail(ErrorKind::unsupported, "Vulkan lacks {}; use --device cpu", graph::name_of(op));
+}
 
 // rows.cpp
 void lower(StageList& list, const graph::Embed& op);

@@ -1,0 +1,1 @@
+add_library(scoria_vision INTERFACE)
