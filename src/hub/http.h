@@ -1,6 +1,7 @@
 // Single HTTP requests over one reused connection.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -29,6 +30,7 @@ struct HttpRequest {
   int64_t first_byte = 0;
   // Receives the body of a successful response, piece by piece, and may throw. Without it this is a HEAD.
   std::function<void(const HttpResponse&, std::string_view)> on_body;
+  std::chrono::milliseconds time_limit{};  // on the whole transfer; 0 is none
 };
 
 // A failure that another attempt may not meet.

@@ -15,11 +15,13 @@ inline constexpr std::string_view kIndexFile = "model.safetensors.index.json";
 inline constexpr std::string_view kTokenizerFile = "tokenizer.json";
 
 // Downloaded, where they exist, in this order. The tokenizer is last, so that its presence vouches for all.
-inline constexpr std::array<std::string_view, 7> kSmallFiles = {"generation_config.json",
+inline constexpr std::array<std::string_view, 9> kSmallFiles = {"generation_config.json",
                                                                 "tokenizer_config.json",
                                                                 "special_tokens_map.json",
                                                                 "chat_template.jinja",
                                                                 "chat_template.json",
+                                                                "preprocessor_config.json",
+                                                                "processor_config.json",
                                                                 kIndexFile,
                                                                 kTokenizerFile};
 
