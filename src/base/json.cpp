@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/text_file.h"
 
 namespace scoria {
 namespace {
@@ -39,6 +40,7 @@ void check_limits(std::string_view text, int max_keys, std::string_view source, 
 
 template <typename Value>
 Value parse(std::string_view text, int max_keys, std::string_view source, ErrorKind kind) {
+  text = without_byte_order_mark(text, source, kind);
   check_limits(text, max_keys, source, kind);
   try {
     return Value::parse(text);

@@ -9,8 +9,9 @@
 #include <optional>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/installation.h"
 #include "base/system.h"
+#include "base/text_file.h"
 
 namespace scoria::hub {
 namespace {
@@ -48,7 +49,7 @@ std::string read_token_file() {
     file = *home / "token";
   }
   std::error_code ignored;
-  return fs::is_regular_file(file, ignored) ? read_file(file, kMaxTokenFileBytes) : "";
+  return fs::is_regular_file(file, ignored) ? read_text_file(file, kMaxTokenFileBytes) : "";
 }
 
 std::string token() {
@@ -73,11 +74,13 @@ std::string endpoint() {
   return url;
 }
 
-// libcurl's own default is a path in the environment where it was built.
+// libcurl's own default is a path in the environment where it was built. The archive has a bundle for systems
+// that have none.
 std::string ca_file() {
   if (const auto file = first_set({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"})) return *file;
+  const std::string shipped = installation_folder() / "share/scoria/cacert.pem";
   for (const char* file : {"/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt",
-                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"}) {
+                           "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem", shipped.c_str()}) {
     std::error_code ignored;
     if (fs::exists(file, ignored)) return file;
   }
