@@ -1,9 +1,13 @@
 #include <array>
 #include <csignal>
+#include <cstdlib>
 #include <new>
 
 #include "apps/commands/commands.h"
+#include "apps/completions.h"
 #include "apps/output.h"
+#include "base/installation.h"
+#include "base/system.h"
 #include "scoria/error.h"
 
 namespace scoria::cli {
@@ -11,6 +15,8 @@ namespace {
 
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
+
+Action define_completions(Flags& flags);
 
 constexpr auto kCommands = std::to_array<Command>({
     {"generate", "Answer one prompt", define_generate},
@@ -31,10 +37,24 @@ constexpr auto kCommands = std::to_array<Command>({
     {"pull", "Download a model, or update it", define_pull},
     {"list", "List the downloaded models", define_list},
     {"rm", "Remove a downloaded model", define_rm},
+    {"completions", "Print the completions for bash, zsh or fish", define_completions},
 });
+
+Action define_completions(Flags& flags) {
+  return define_completions_for(kCommands, flags);
+}
+
+// The archive's ncurses cannot read the layout of a system's terminal descriptions, so it has its own.
+void offer_shipped_terminals() {
+  const std::filesystem::path shipped = installation_folder() / "share/scoria/terminfo";
+  if (std::error_code ignored; !std::filesystem::exists(shipped, ignored)) return;
+  const std::string folders = environment_variable("TERMINFO_DIRS").value_or("") + ":" + shipped.string();
+  ::setenv("TERMINFO_DIRS", folders.c_str(), /*replace=*/1);
+}
 
 int run(int argc, const char* const* argv) {
   try {
+    offer_shipped_terminals();
     parse_command_line(kCommands, argc, argv)();
     return 0;
   } catch (const OutputClosed&) {
