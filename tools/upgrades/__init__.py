@@ -1,0 +1,1 @@
+"""What makes an upgrade safe: `./dev compare`, `./dev references` and the check of the pins."""
