@@ -10,6 +10,7 @@ namespace scoria::cli {
 namespace {
 
 constexpr int kMaxThreads = 1024;
+constexpr int kMaxImageTokens = 16384;
 
 // Any one of the --q- flags turns quantizing on.
 QuantizeOptions& quantization_of(EngineOptions& engine) {
@@ -26,7 +27,7 @@ void ModelFlags::define(Flags& flags, const char* model_names) {
 
 void ModelFlags::define_engine(Flags& flags) {
   flags.text("--device", "DEVICE", engine.device,
-             "auto (the default: the fastest that fits), cpu or vulkan[:N]");
+             "auto (the default: the fastest that fits), cpu, vulkan[:N] or cuda[:N]");
   flags.number("--threads", engine.threads, 0, kMaxThreads, "CPU threads (default: one for each core)");
   flags.number("--max-context", engine.max_context, 2, std::numeric_limits<int>::max(),
                "Tokens in a prompt and its reply (default: the model's length, or what fits)");
@@ -46,6 +47,17 @@ void ModelFlags::define_engine(Flags& flags) {
              .value = "MODE",
              .help = "affine (the default), mxfp4, mxfp8 or nvfp4",
              .read = [this](const std::string& given) { quantization_of(engine).mode = given; }});
+  flags.add({.names = "--kv-bits",
+             .value = "N",
+             .help = "Bits of each cached key and value: 16 (the default), 8 or 4",
+             .read = [this](const std::string& given) {
+               if (given != "16" && given != "8" && given != "4")
+                 fail(ErrorKind::invalid_argument, "--kv-bits got {}; expected 16, 8 or 4", printable(given));
+               engine.kv_bits = std::stoi(given);
+             }});
+  flags.toggle("--vision,!--no-vision", engine.vision, "Whether a model with a vision tower takes images");
+  flags.number("--max-image-tokens", engine.max_image_tokens, 1, kMaxImageTokens,
+               "Scale each image down to this many tokens (default: the checkpoint's, up to 2048)");
   flags.add({.names = "--expect-hash",
              .value = "HASH",
              .help = "Refuse the model unless it has this hash, which `scoria hash` prints",
@@ -55,9 +67,11 @@ void ModelFlags::define_engine(Flags& flags) {
   flags.toggle("--prompt-lookup", engine.speculation.prompt_lookup,
                "Go faster where a reply repeats earlier text; the output is the same");
   flags.text("--draft-model", "MODEL", draft_model,
-             "A small model of the same family that guesses ahead; the output is the same");
+             "A small model, MTP head or assistant that guesses ahead; the output is the same");
+  flags.toggle("--mtp", engine.speculation.mtp,
+               "Guess ahead with the checkpoint's multi-token prediction head; the output is the same");
   flags.number("--num-draft-tokens", engine.speculation.max_draft_tokens, 1, engine::kMaxDraftTokens,
-               "The most tokens that either guesses at a time (default 7)");
+               "The most tokens that any of these guesses at a time (default 7)");
 }
 
 void ModelFlags::define_disk_cache(Flags& flags) {

@@ -14,14 +14,6 @@
 namespace scoria {
 namespace {
 
-LoadOptions load_options(const EngineOptions& options) {
-  LoadOptions load{.random_weights = options.random_weights};
-  if (const auto& quantize = options.quantize) {
-    load.quantization = {.mode = quantize->mode, .bits = quantize->bits, .group_size = quantize->group_size};
-  }
-  return load;
-}
-
 engine::TextCodec load_codec(const Folder& folder, const EngineOptions& options) {
   if (options.random_weights && !folder.has("tokenizer.json")) return {};
   return engine::TextCodec(folder);
@@ -76,6 +68,22 @@ EngineInfo describe(const Model& model, const engine::Placement& placement, cons
   };
 }
 
+// Takes the tokens as if they had just been sampled. If they are the whole reply, only the prompt is left.
+void resume(std::span<const Token> tokens, engine::Task& task, engine::ReplyWriter& writer) {
+  if (tokens.empty()) return;
+  writer.resume(tokens);
+  if (writer.has_stopped() || tokens.size() == task.max_tokens) {
+    task.max_tokens = 0;
+    return;
+  }
+  task.resumed = static_cast<int>(tokens.size());
+  for (const Token token : tokens) {
+    task.tokens.push_back(token);
+    task.edits.count_generated(token);
+    if (task.constraint) task.constraint->append(token);
+  }
+}
+
 }  // namespace
 
 std::vector<DeviceInfo> list_devices() {
@@ -86,8 +94,9 @@ std::vector<DeviceInfo> list_devices() {
 
 EngineInfo inspect(const EngineOptions& options) {
   engine::validate(options);
-  const Model model = load_model(options.model, load_options(options));
-  const std::unique_ptr<Model> draft = engine::load_draft_model(options.speculation, load_options(options));
+  const Model model = load_model(options.model, engine::load_options(options));
+  const std::unique_ptr<Model> draft =
+      engine::load_draft_model(options.speculation, engine::text_load_options(options));
   return describe(model, engine::place(model, options, draft.get()), options);
 }
 
@@ -102,7 +111,7 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   const std::shared_future<TextCodec> loading_codec =
       std::async(std::launch::async, load_codec, std::cref(checkpoint.folder), std::cref(options));
   const Model model = load_model(checkpoint.folder, load_options(options));
-  const std::unique_ptr<Model> draft = load_draft_model(options.speculation, load_options(options));
+  const std::unique_ptr<Model> draft = load_draft_model(options.speculation, text_load_options(options));
   if (draft) check_draft_tokenizer(options, loading_codec.get());
   Placement placement = chosen_backend ? place(model, options, std::move(chosen_backend), draft.get())
                                        : place(model, options, draft.get());
@@ -142,6 +151,7 @@ RequestHandle engine::Core::submit(const Request& request, std::vector<Token> to
   task.constraint = constraints.make(request, task.tokens);
   task.sampling.masks = task.constraint.get();
   ReplyWriter writer(request, task.tokens, codec, info.model.end_tokens, submitted);
+  resume(request.resumed_tokens, task, writer);
   RequestHandle handle;
   handle.control_ = loop->submit(std::move(task), std::move(writer), std::move(on_event));
   return handle;

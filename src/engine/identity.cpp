@@ -5,6 +5,21 @@
 
 namespace scoria::engine {
 
+LoadOptions text_load_options(const EngineOptions& options) {
+  LoadOptions load{.random_weights = options.random_weights, .kv_bits = options.kv_bits};
+  if (const auto& quantize = options.quantize) {
+    load.quantization = {.mode = quantize->mode, .bits = quantize->bits, .group_size = quantize->group_size};
+  }
+  return load;
+}
+
+LoadOptions load_options(const EngineOptions& options) {
+  LoadOptions load = text_load_options(options);
+  load.vision = options.vision;
+  load.max_image_tokens = options.max_image_tokens;
+  return load;
+}
+
 HashOptions hash_options(const EngineOptions& options) {
   return {.with_weights = !options.random_weights, .threads = options.threads};
 }
@@ -28,6 +43,7 @@ std::string describe_numerics(const DeviceDescription& device, const EngineOptio
     if (quantize->bits) text += formatted(", {} bits", *quantize->bits);
     if (quantize->group_size) text += formatted(", groups of {}", *quantize->group_size);
   }
+  if (options.kv_bits != 16) text += formatted("; KV in {} bits", options.kv_bits);
   if (options.random_weights) text += "; random weights";
   return text;
 }

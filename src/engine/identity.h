@@ -5,9 +5,14 @@
 
 #include "backend/backend.h"
 #include "checkpoint/model_hash.h"
+#include "models/model.h"
 #include "scoria/engine.h"
 
 namespace scoria::engine {
+
+// The first leaves out the vision tower.
+LoadOptions text_load_options(const EngineOptions& options);
+LoadOptions load_options(const EngineOptions& options);
 
 HashOptions hash_options(const EngineOptions& options);
 

@@ -84,18 +84,35 @@ Event ReplyWriter::score(const RowResult& row) const {
 }
 
 Event ReplyWriter::write(const RowResult& row, Clock::time_point now) {
-  if (usage_.generated_tokens++ == 0) timings_.first_token = to_seconds(now - submitted_);
+  if (timings_.first_token == 0) timings_.first_token = to_seconds(now - submitted_);
   usage_.draft_tokens += row.drafts;
   usage_.accepted_draft_tokens += row.was_guessed ? 1 : 0;
   Event event = describe(EventKind::token, row, wants_logprobs_);
-  if (std::ranges::binary_search(end_tokens_, row.token)) {
+  add_token(event);
+  return event;
+}
+
+void ReplyWriter::resume(std::span<const Token> tokens) {
+  for (const Token token : tokens) {
+    if (has_stopped()) {
+      scoria::fail(ErrorKind::invalid_argument,
+                   "resumed_tokens has {} tokens, but the reply ends after {} of them", tokens.size(),
+                   resumed_.size());
+    }
+    add_token(resumed_.emplace_back(
+        Event{.token = token, .position = usage_.prompt_tokens + usage_.generated_tokens}));
+  }
+}
+
+void ReplyWriter::add_token(Event& event) {
+  ++usage_.generated_tokens;
+  if (std::ranges::binary_search(end_tokens_, event.token)) {
     saw_end_token_ = !ignore_end_tokens_;
   } else if (detokenizer_) {
     const Phase before = parser_ ? parser_->phase() : Phase::answer;
-    add_piece(detokenizer_->push(row.token), event);
+    add_piece(detokenizer_->push(event.token), event);
     if (parser_) count_reasoning(before);
   }
-  return event;
 }
 
 void ReplyWriter::add_piece(std::string_view piece, Event& event) {

@@ -3,6 +3,8 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <utility>
+#include <vector>
 
 #include "engine/scheduler.h"
 #include "engine/stall_probe.h"
@@ -25,6 +27,12 @@ class ReplyWriter {
   Event score(const RowResult& row) const;
   Event write(const RowResult& row, Clock::time_point now);
 
+  // For Request::resumed_tokens, before any other. Throws `invalid_argument` if the reply stops before the
+  // last.
+  void resume(std::span<const Token> tokens);
+  // Their events, once. They go after the prompt's and before all others.
+  std::vector<Event> take_resumed() { return std::exchange(resumed_, {}); }
+
   // At an end token or a stop string.
   bool has_stopped() const { return saw_end_token_ || stop_strings_.match(); }
 
@@ -35,6 +43,7 @@ class ReplyWriter {
  private:
   class EventSink;
 
+  void add_token(Event& event);
   void add_piece(std::string_view piece, Event& event);
   void count_reasoning(dialects::ReplyParser::Phase before);
   Event describe(EventKind kind, const RowResult& row, bool with_logprobs) const;
@@ -51,6 +60,7 @@ class ReplyWriter {
   int undecided_tokens_ = 0;                       // which may turn out to open the reasoning
   StopStrings stop_strings_;                       // see only the answer
   bool saw_end_token_ = false;
+  std::vector<Event> resumed_;
   Clock::time_point submitted_;
   Usage usage_;
   Timings timings_;

@@ -38,12 +38,13 @@ SequenceId Scheduler::add(Task task) {
   Sequence& sequence = sequences_.emplace(id, Sequence{std::move(task)}).first->second;
   sequence.id = id;
   sequence.owner = shares_.owner_of(sequence.tenant.name);
-  sequence.prompt_length = sequence.known();
-  invariant(sequence.known() > 0 && sequence.known() + sequence.max_tokens <= options_.capacity.context,
-            "a task fits the context");
+  sequence.prompt_length = sequence.known() - sequence.resumed;
+  invariant(
+      sequence.prompt_length > 0 && sequence.prompt_length + sequence.max_tokens <= options_.capacity.context,
+      "a task fits the context");
   // The last token is sampled but never fed back.
   sequence.end_row = sequence.prompt_length + std::max(sequence.max_tokens - 1, 0);
-  sequence.next_output = sequence.score_prompt ? 0 : sequence.prompt_length - 1;
+  sequence.next_output = sequence.score_prompt ? 0 : sequence.known() - 1;
   queue_.push_back(&sequence);
   shares_.mark_queue_changed();
   admission_is_due_ = true;
@@ -279,6 +280,9 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
   sequence.last_step = planned_steps_;
   memory_.extend(sequence, end + segment.drafts, segment);
   sequence.next_output += outputs;
+  // Resumed tokens are not scored with the prompt.
+  if (end == sequence.prompt_length)
+    sequence.next_output = std::max(sequence.next_output, sequence.known() - 1);
   sequence.planned = end;
   sequence.to_replay = 0;
   sequence.furthest = std::max(sequence.furthest, end);
@@ -337,7 +341,7 @@ void Scheduler::take_output(Sequence& sequence, int row, const Output& output) {
   } else if (result.position < sequence.prompt_length) {
     result.kind = RowResult::Kind::scored;
     result.token = sequence.tokens[result.position];
-  } else if (sequence.max_tokens == 0) {
+  } else if (sequence.max_tokens == 0 || result.position < sequence.known()) {
     result.kind = RowResult::Kind::unused;
   } else {
     sequence.tokens.push_back(output.token);

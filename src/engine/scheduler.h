@@ -20,7 +20,7 @@ struct RowResult {
   enum class Kind : uint8_t {
     scored,      // they predict a prompt token
     generated,   // a token was sampled from them
-    unused,      // they follow the prompt of a task that wants no tokens
+    unused,      // they follow the prompt of a task that wants no token there
     not_finite,  // they held a NaN or an infinity
   };
 

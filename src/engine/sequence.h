@@ -46,6 +46,7 @@ struct Task {
   // Keeps `sampling.masks` alive until the last step that may ask it has retired.
   std::shared_ptr<Constraint> constraint;
   Tenant tenant;
+  int resumed = 0;  // how many of `tokens` are the reply's already; fewer than `max_tokens`
 };
 
 // Row r takes token r in, and its logits predict token r + 1.

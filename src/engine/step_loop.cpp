@@ -230,13 +230,15 @@ void StepLoop::retire_step() {
     if (result.kind == RowResult::Kind::scored) {
       outbox_.emplace_back(job->second.get(), writer.score(result));
     } else if (result.kind == RowResult::Kind::generated) {
+      post_resumed(*job->second);
       outbox_.emplace_back(job->second.get(), writer.write(result, record.finished));
       if (job->second->constraint != nullptr) job->second->constraint->append(result.token);
       ++totals_.generated_tokens;
       totals_.draft_tokens += result.drafts;
       totals_.accepted_draft_tokens += result.was_guessed ? 1 : 0;
     }
-    if (writer.has_stopped() || result.is_last) end_job(job, writer.finish(FinishReason::length));
+    const bool has_stopped = result.kind == RowResult::Kind::generated && writer.has_stopped();
+    if (has_stopped || result.is_last) end_job(job, writer.finish(FinishReason::length));
   }
   if (options_.on_step) call_guarded("the step observer", options_.on_step, record);
 }
@@ -249,9 +251,14 @@ void StepLoop::fail_device(std::string_view cause) {
   probe_.mark_unhealthy();
 }
 
+void StepLoop::post_resumed(Job& job) {
+  for (Event& event : job.writer.take_resumed()) outbox_.emplace_back(&job, std::move(event));
+}
+
 void StepLoop::end_job(Jobs::iterator job, Event last) {
   if (disk_ && !failure_) disk_->save(scheduler_.sequence(job->first));
   last.outcome.usage.cached_tokens = scheduler_.end(job->first);
+  post_resumed(*job->second);
   outbox_.emplace_back(job->second.get(), std::move(last));
   ended_.push_back(std::move(job->second));
   jobs_.erase(job);

@@ -85,6 +85,7 @@ class StepLoop {
   void fail_device(std::string_view cause);
   void wipe_if_due();
   void wipe_at_exit();
+  void post_resumed(Job& job);
   void end_job(Jobs::iterator job, Event last);
   void send_events();
   DiskCache::Host disk_host();

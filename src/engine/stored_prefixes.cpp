@@ -40,12 +40,16 @@ void StoredPrefixes::bind(const std::string& model_hash, const std::string& nume
                           const MemoryEstimate& sizes, const SchedulerOptions& scheduling) {
   sizes_ = sizes;
   scheduling_ = scheduling;
-  // Pages that were made without regard to roles must not reach an engine that regards them.
+  // Pages that were made without regard to roles must not reach an engine that regards them. The sizes
+  // tell whether a draft head keeps its KV in them too.
   root_ = crypto::Hasher()
               .add_field("prefix")
               .add_field(model_hash)
               .add_field(numerics)
               .add_number(scheduling.ignore_roles ? 1 : 0)
+              .add_number(sizes.page_bytes)
+              .add_number(sizes.window_page_bytes)
+              .add_number(sizes.state_bytes)
               .finish();
 }
 

@@ -14,6 +14,7 @@ namespace {
 constexpr int kMaxInt = std::numeric_limits<int>::max();
 constexpr int kMaxThreads = 1024;
 constexpr int kMaxBatch = 1024;
+constexpr int kMaxImageTokens = 16384;
 constexpr int kMaxStopStrings = 256;
 constexpr int kMaxStopBytes = 4096;
 constexpr int kMaxTopLogprobs = 1024;
@@ -84,6 +85,9 @@ void validate(const EngineOptions& options) {
   within("max_batch", options.max_batch, 1, kMaxBatch);
   within("max_queue", options.max_queue, 0, kMaxInt);
   within("memory_bytes", options.memory_bytes.value_or(1), 1, std::numeric_limits<int64_t>::max());
+  within("max_image_tokens", options.max_image_tokens.value_or(1), 1, kMaxImageTokens);
+  if (options.kv_bits != 16 && options.kv_bits != 8 && options.kv_bits != 4)
+    fail(ErrorKind::invalid_argument, "kv_bits is {}; expected 16, 8 or 4", options.kv_bits);
 }
 
 void validate_tokens(std::span<const Token> tokens, int vocabulary, const char* what) {
@@ -128,6 +132,8 @@ Task make_task(const Request& request, std::vector<Token> tokens, const EngineIn
       .cache_scope = full_scope(request.tenant.name, request.cache_scope),
       .tenant = request.tenant,
   };
+  validate_tokens(request.resumed_tokens, info.model.vocabulary, "resumed_tokens");
+  within("the number of resumed_tokens", request.resumed_tokens.size(), 0, task.max_tokens);
   task.edits =
       LogitEdits(task.sampling, finite_bias(request.sampling.logit_bias, info.model.vocabulary), tokens);
   task.tokens = std::move(tokens);
