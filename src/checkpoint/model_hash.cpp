@@ -108,15 +108,14 @@ class CheckedFile final : public InputFile {
 template <typename Open>
 HashedCheckpoint hash_files(const fs::path& path, const HashOptions& options, const Open& open) {
   ThreadPool pool(options.threads > 0 ? options.threads : usable_cores());
-  crypto::Hasher hasher;
-  hasher.add_field(kScheme);
+  std::vector<FileDigest> digests;
   Folder::Files files;
   for (const auto& [name, place] : covered_files(path, options.with_weights)) {
     const auto [file, digest] = open(place, pool);
-    hasher.add_field(name).add_number(file->size()).add(digest);
+    digests.push_back({name, file->size(), digest});
     files[name] = file;
   }
-  return {.hash = crypto::to_hex(hasher.finish()), .folder = Folder(path, std::move(files))};
+  return {.hash = hash_of_files(digests), .folder = Folder(path, std::move(files))};
 }
 
 }  // namespace
@@ -134,6 +133,21 @@ HashedCheckpoint identify_checkpoint(const fs::path& path, const HashOptions& op
     const auto file = std::make_shared<const InputFile>(place);
     return std::pair(file, memory(*file, [&] { return file_digest(hash_chunks(*file, pool)); }));
   });
+}
+
+Digest digest_of_content(std::string_view content) {
+  std::vector<Digest> chunks;
+  for (size_t at = 0; at < content.size(); at += kChunkBytes) {
+    chunks.push_back(crypto::sha256(crypto::bytes_of(content.substr(at, kChunkBytes))));
+  }
+  return file_digest(chunks);
+}
+
+std::string hash_of_files(std::span<const FileDigest> files) {
+  crypto::Hasher hasher;
+  hasher.add_field(kScheme);
+  for (const FileDigest& file : files) hasher.add_field(file.name).add_number(file.size).add(file.digest);
+  return crypto::to_hex(hasher.finish());
 }
 
 std::string parse_model_hash(std::string_view text) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 
 #include "base/folder.h"
@@ -30,6 +31,15 @@ using DigestMemory =
 // The same hash, for telling checkpoints apart where nobody is trying to confuse them: reads are not checked.
 HashedCheckpoint identify_checkpoint(const std::filesystem::path& path, const HashOptions& options,
                                      const DigestMemory& memory);
+
+// The hash in two stages, for checking some of a checkpoint's files without the others.
+struct FileDigest {
+  std::string name;
+  int64_t size = 0;
+  crypto::Digest digest{};
+};
+crypto::Digest digest_of_content(std::string_view content);
+std::string hash_of_files(std::span<const FileDigest> files);  // in the order of their names
 
 // In lower case. Throws `invalid_argument` unless the text is a hash.
 std::string parse_model_hash(std::string_view text);
