@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/images.h"
 #include "text/dialects/literal_reader.h"
 
 namespace scoria::chat {
@@ -20,6 +21,14 @@ constexpr std::string_view kCloser = "</think>";
 void join(MarkedText& earlier, const MarkedText& more, std::string_view between = "\n\n") {
   if (!earlier.text.empty() && !more.text.empty()) earlier.text += between;
   append(earlier, more);
+}
+
+void join(Turn& earlier, const Turn& more, std::string_view between = "\n\n") {
+  const auto is_empty = [](const Turn& turn) { return turn.content.text.empty() && turn.images.empty(); };
+  if (!is_empty(earlier) && !is_empty(more)) earlier.content.text += between;
+  for (const auto [offset, number] : more.images)
+    earlier.images.push_back({.offset = earlier.content.text.size() + offset, .number = number});
+  append(earlier.content, more.content);
 }
 
 Literal arguments_of(const ToolCall& call) {
@@ -59,6 +68,7 @@ Turns with_one_leading_system_turn(std::span<const Message> messages, const Mark
       turns.push_back(std::move(turn));
     }
   }
+  number_images(turns);
   if (instructions.text.empty()) return turns;
   if (turns[0].role != "system") turns.insert(turns.begin(), Turn{.role = "system"});
   join(turns[0].content, instructions);
@@ -115,7 +125,8 @@ void add_exchange(Turn asking, std::span<Turn> later, bool is_split, Turns& turn
     turns.push_back({.role = "tool",
                      .content = std::move(results[i]->content),
                      .call_ids = {ids[i]},
-                     .tool_name = calls[i].name});
+                     .tool_name = calls[i].name,
+                     .images = std::move(results[i]->images)});
   }
 }
 
@@ -130,6 +141,21 @@ Turns with_results_after_their_calls(Turns given, const TemplateTraits& traits) 
     }
   }
   return turns;
+}
+
+// Images stay in their results unless the template would drop them, or they would change their order.
+Turns with_results_placed(Turns given, const TemplateTraits& traits) {
+  if (std::ranges::all_of(given, [](const Turn& turn) { return turn.images.empty(); }))
+    return with_results_after_their_calls(std::move(given), traits);
+  if (!traits.images) {
+    fail(ErrorKind::invalid_argument,
+         "the chat template has no place for images; expected one that takes a message's content as parts");
+  }
+  if (traits.images_in_results) {
+    Turns turns = with_results_after_their_calls(given, traits);
+    if (are_images_in_order(turns)) return turns;
+  }
+  return with_results_after_their_calls(with_images_after_results(std::move(given)), traits);
 }
 
 void add_assistant_turn(Turn turn, const HistoryRules& rules, Turns& turns) {
@@ -190,15 +216,15 @@ Turn as_user_text(const Turn& turn) {
                             : turn.role != "tool"    ? "Message from " + turn.role
                             : turn.tool_name.empty() ? "Tool result"
                                                      : "Result of " + turn.tool_name;
-  Turn converted{.role = "user", .content = literal_text("[" + label + "]\n")};
-  append(converted.content, turn.content);
+  Turn converted{.role = "user", .content = literal_text("[" + label + "]\n"), .is_added = true};
+  join(converted, turn, "");
   return converted;
 }
 
 }  // namespace
 
 Turn turn_of(const Message& message, dialects::ReasoningSyntax syntax) {
-  Turn turn{.role = message.role == "developer" ? "system" : message.role};
+  Turn turn{.role = message.role == "developer" ? "system" : message.role, .images = image_places(message)};
   std::string_view content = message.content;
   if (turn.role == "assistant") {
     turn.reasoning = message.reasoning;
@@ -223,14 +249,14 @@ Turns fit_history(std::span<const Message> messages, const MarkedText& instructi
   Turns turns;
   RoleFilter filter(rules);
   bool follows_converted = false;
-  for (Turn& turn : with_results_after_their_calls(
-           with_one_leading_system_turn(messages, instructions, rules.reasoning), rules.traits)) {
-    const bool converts = !filter.passes(turn, turns.empty());
-    if (converts) turn = as_user_text(turn);
+  for (Turn& turn : with_results_placed(with_one_leading_system_turn(messages, instructions, rules.reasoning),
+                                        rules.traits)) {
+    if (!filter.passes(turn, turns.empty())) turn = as_user_text(turn);
+    const bool converts = turn.is_added;
     // Converted text joins the user turns beside it, because many templates demand that roles alternate.
     if ((converts || follows_converted) && turn.role == "user" && !turns.empty() &&
         turns.back().role == "user") {
-      join(turns.back().content, turn.content);
+      join(turns.back(), turn);
     } else if (turn.role == "assistant") {
       add_assistant_turn(std::move(turn), rules, turns);
     } else {

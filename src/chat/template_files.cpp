@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/text_file.h"
 #include "text/jinja/budget.h"
 
 namespace scoria {
@@ -14,7 +14,7 @@ namespace fs = std::filesystem;
 // A link to nowhere is present: a damaged checkpoint must not pass for one without a template.
 std::optional<std::string> read_source_if_present(const Folder& folder, const std::string& name) {
   if (!folder.lists(name)) return std::nullopt;
-  return read_file(*folder.open(name), jinja::kMaxSourceBytes);
+  return read_text_file(*folder.open(name), jinja::kMaxSourceBytes);
 }
 
 Json read_object_if_present(const Folder& folder, const std::string& name) {

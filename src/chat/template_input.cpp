@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "text/jinja/value.h"
 
@@ -100,10 +101,28 @@ Value arguments_of(const dialects::WrittenCall& call, const TemplateInput& input
   return string_of(text, false);
 }
 
+// A string, or with images a list of parts as transformers' processors give them.
+Value content_of(const Turn& turn, bool is_shielded) {
+  if (turn.images.empty()) return string_of(turn.content, is_shielded);
+  std::vector<Value> parts;
+  size_t done = 0;
+  const auto add_text_until = [&](size_t end) {
+    if (end == done) return;
+    const Value text = string_of(slice(turn.content, {std::exchange(done, end), end}), is_shielded);
+    parts.push_back(Value::dict({{String("type"), String("text")}, {String("text"), text}}));
+  };
+  for (const ImagePlace& image : turn.images) {
+    add_text_until(image.offset);
+    parts.push_back(Value::dict({{String("type"), String("image")}}));
+  }
+  add_text_until(turn.content.text.size());
+  return Value::list(std::move(parts));
+}
+
 Value message_of(const Turn& turn, const TemplateInput& input) {
   const bool is_result = turn.role == "tool";  // templates quote those, but do not search them
   std::vector<Entry> fields{{String("role"), caller_string(turn.role)},
-                            {String("content"), string_of(turn.content, !is_result)}};
+                            {String("content"), content_of(turn, !is_result)}};
   if (!turn.reasoning.empty() && !input.reasoning_key.empty()) {
     fields.push_back({String(input.reasoning_key), string_of(literal_text(turn.reasoning), true)});
   }

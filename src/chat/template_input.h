@@ -14,6 +14,11 @@ namespace scoria::chat {
 // Two noncharacters. Put into a word, they keep a template from recognising it; rendering takes them out.
 inline constexpr std::string_view kShield = "\uFDD0\uFDEF";
 
+struct ImagePlace {
+  size_t offset;   // in a turn's content
+  int number = 0;  // from 1, in the order of the request
+};
+
 struct Turn {
   std::string role;
   MarkedText content;  // outside its literal ranges are markers that we wrote
@@ -22,6 +27,8 @@ struct Turn {
   std::vector<std::string> call_ids;  // of `calls`, or of the one call that a result answers
   std::string tool_name;              // of a result
   std::string preamble;               // text before `calls` that the template has no place for
+  std::vector<ImagePlace> images;
+  bool is_added = false;  // a user turn that the request did not have
 };
 
 struct TemplateInput {

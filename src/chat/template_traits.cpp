@@ -159,6 +159,16 @@ void probe_calls(Prober prober, CallSyntax syntax, TemplateTraits& traits) {
   traits.arguments_as_gemma_text = syntax == CallSyntax::gemma && prober.text(exchange) == text;
 }
 
+// Whether an image in the last turn leaves a trace, and is not merely printed as the object that it is.
+bool shows_image(Prober prober, std::vector<Turn> turns) {
+  const std::string words = turns.back().content.text;
+  const std::optional<std::string> without = prober.text(turns);
+  turns.back().images = {{.offset = 0}};
+  const std::optional<std::string> text = prober.text(std::move(turns));
+  return without && shows_in_order(text, {words}) && text->size() > without->size() &&
+         !shows_in_order(text, {"'image'"}) && !shows_in_order(text, {R"("image")"});
+}
+
 }  // namespace
 
 std::string dialect_evidence(const ChatTemplate& chat_template) {
@@ -180,6 +190,9 @@ TemplateTraits probe_traits(const ChatTemplate& chat_template, dialects::ReplyFo
   probe_system_messages(prober, traits);
   probe_reasoning(prober, dialect.reasoning, traits);
   if (dialect.calls != CallSyntax::none) probe_calls(prober, dialect.calls, traits);
+  traits.images = shows_image(prober, {question()});
+  traits.images_in_results =
+      traits.images && traits.results && shows_image(prober, {question(), calls({"probe_call"}), result()});
   return traits;
 }
 

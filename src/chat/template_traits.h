@@ -34,6 +34,9 @@ struct TemplateTraits {
   bool results = false;
   bool results_without_calls = false;
 
+  bool images = false;  // of a user
+  bool images_in_results = false;
+
   std::string_view reasoning_key;
   bool reasoning_in_content = false;  // it knows <think> there, and drops it from older turns
   std::string_view reasoning_switch;  // a variable

@@ -1,0 +1,47 @@
+#include "vision/processor.h"
+
+#include <limits>
+#include <optional>
+
+#include "base/log.h"
+#include "checkpoint/config.h"
+
+namespace scoria::vision {
+namespace {
+
+std::optional<Config> find_settings(const Folder& folder) {
+  if (folder.has("processor_config.json")) {
+    if (auto nested = Config::read(*folder.open("processor_config.json")).find_object("image_processor"))
+      return nested;
+  }
+  if (folder.has("preprocessor_config.json")) return Config::read(*folder.open("preprocessor_config.json"));
+  return std::nullopt;
+}
+
+ProcessorSettings read_settings(const Folder& folder, ProcessorSettings settings, int64_t token_pixels) {
+  const std::optional<Config> config = find_settings(folder);
+  if (!config) return settings;
+  const auto take = [](const Config& from, const char* key, int64_t& pixels, int64_t unit = 1) {
+    if (const auto value = from.find_integer(key, 1, std::numeric_limits<int>::max())) pixels = *value * unit;
+  };
+  if (config->has_object("size")) {
+    take(config->object("size"), "shortest_edge", settings.min_pixels);  // areas, despite their names
+    take(config->object("size"), "longest_edge", settings.max_pixels);
+  }
+  take(*config, "min_pixels", settings.min_pixels);
+  take(*config, "max_pixels", settings.max_pixels);
+  take(*config, "max_soft_tokens", settings.max_pixels, token_pixels);
+  return settings;
+}
+
+}  // namespace
+
+ProcessorSettings read_processor(const Folder& folder, const ProcessorSettings& usual, int64_t token_pixels) {
+  const ProcessorSettings settings = read_settings(folder, usual, token_pixels);
+  if (folder.pinned() && read_settings(folder.path(), usual, token_pixels) != settings) {
+    warn("the model's hash does not cover its image processor's settings; using the family's usual sizes");
+  }
+  return settings;
+}
+
+}  // namespace scoria::vision
