@@ -130,11 +130,18 @@ class StepChecker {
   void check(const Holdings& holdings) const;
 
  private:
+  void check_tokens_and_inputs(const Segment& segment) const;
+  void check_positions(const Segment& segment) const;
+
   Capacity capacity_;
   int window_;
   bool is_recurrent_;
   int64_t embedding_rows_;
   int vocabulary_;
+  int input_width_;
+  int feature_width_;
+  bool every_row_reads_inputs_ = false;
+  bool rewrites_a_state_ = false;
 };
 
 }  // namespace scoria

@@ -21,7 +21,7 @@ std::span<std::byte> storage_of(std::vector<T>& items) {
 
 using BufferVisitor = std::function<void(std::span<std::byte>)>;
 
-// A copy of a step, which outlives the caller's buffers.
+// A copy of a step. Its mask sources, positions, inputs and features stay the caller's.
 class QueuedStep {
  public:
   explicit QueuedStep(const Capacity& capacity);

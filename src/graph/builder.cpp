@@ -100,6 +100,10 @@ Value Builder::rope(Value input, Rotation rotation, int head_size) {
     fail(ErrorKind::invalid_model, "rope: {} frequencies do not fit a head of {}",
          rotation.frequencies->size(), head_size);
   }
+  if (rotation.axes) {
+    expect_equal("rope: the number of axes", std::ssize(*rotation.axes), std::ssize(*rotation.frequencies));
+    for (const int axis : *rotation.axes) expect_within("rope: an axis", axis, 0, kPositionAxes - 1);
+  }
   return record(Rope{.input = input, .rotation = std::move(rotation), .head_size = head_size}, width(input),
                 Rows::tokens);
 }
@@ -233,6 +237,7 @@ Value Builder::activate(Value input, Activation activation) {
 }
 
 Value Builder::clamp(Value input, float low, float high) {
+  if (!(low <= high)) fail(ErrorKind::invalid_model, "clamp: the range {} to {} is empty", low, high);
   return record(Clamp{.input = input, .low = low, .high = high}, width(input), graph_[input].rows);
 }
 

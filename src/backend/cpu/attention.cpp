@@ -18,20 +18,21 @@ constexpr int kTasksPerThread = 4;
 
 }  // namespace
 
-RotationTable::RotationTable(VectorPtr frequencies, int max_rows)
-    : frequencies_(std::move(frequencies)), table_(2 * frequencies_->size() * max_rows) {}
+RotationTable::RotationTable(graph::Rotation rotation, int max_rows)
+    : rotation_(std::move(rotation)), table_(2 * rotation_.frequencies->size() * max_rows) {}
 
-void RotationTable::fill(int row, int position) {
-  const size_t pairs = frequencies_->size();
+void RotationTable::fill(int row, const Position& position) {
+  const size_t pairs = rotation_.frequencies->size();
   for (size_t i = 0; i < pairs; ++i) {
-    const double angle = double{(*frequencies_)[i]} * position;  // f32 would lose the phase at long contexts
+    // f32 would lose the phase at long contexts.
+    const double angle = double{(*rotation_.frequencies)[i]} * position[axis_of(rotation_, i)];
     table_[2 * pairs * row + i] = static_cast<float>(std::cos(angle));
     table_[2 * pairs * row + pairs + i] = static_cast<float>(std::sin(angle));
   }
 }
 
 void RotationTable::rotate(const RowKernels& kernels, int row, float* head) const {
-  const size_t pairs = frequencies_->size();
+  const size_t pairs = rotation_.frequencies->size();
   const float* cosines = table_.data() + 2 * pairs * row;
   kernels.rotate(head, cosines, cosines + pairs, static_cast<int>(pairs));
 }
@@ -71,8 +72,10 @@ ScratchSize Attention::scratch_size() const {
 
 int64_t Attention::bytes_read(Step step) const {
   int64_t tokens = 0;
-  for (const Segment& segment : step)
-    tokens += segment.start + std::ssize(segment.tokens) - oldest_key(segment.start);
+  for (const Segment& segment : step) {
+    tokens +=
+        segment.start + std::ssize(segment.tokens) - VisibleKeys::of(segment, window_).begin(segment.start);
+  }
   return tokens * heads_ * head_size_ * 2 * int64_t{sizeof(uint16_t)};
 }
 
@@ -83,10 +86,12 @@ std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace
   int task = 0;
   for (const Segment& segment : step) {
     const auto length = static_cast<int>(segment.tokens.size());
+    const VisibleKeys visible = VisibleKeys::of(segment, window_);
     for (int done = 0; done < length; done += tokens) {
       const int position = segment.start + done;
-      const int first_key = oldest_key(position) / kPageTokens * kPageTokens;
-      spans[count] = {&segment, row + done, position, std::min(tokens, length - done), first_key, task};
+      const int first_key = visible.begin(position) / kPageTokens * kPageTokens;
+      spans[count] = {&segment, row + done, position, std::min(tokens, length - done),
+                      visible,  first_key,  task};
       task += spans[count++].splits();
     }
     row += length;
@@ -198,7 +203,7 @@ SplitAttention Attention::gather_queries(const Operands& operands, const Span& s
     }
   }
   return {.head = operands.memory->head(op_.state, head, *span.segment),
-          .window = window_,
+          .visible = span.visible,
           .queries = queries,
           .rows = span.tokens * group_,
           .group = group_,
@@ -210,9 +215,11 @@ SplitAttention Attention::gather_queries(const Operands& operands, const Span& s
 void Attention::merge(const Span& span, int split, const float* partials, float* totals) const {
   const int stride = partial_floats(padded_size_);
   const int begin = span.split_begin(split);
-  for (int i = std::max(begin - span.position, 0) * group_; i < span.tokens * group_; ++i) {
+  for (int i = 0; i < span.tokens * group_; ++i) {
+    const int position = span.position + i / group_;
+    if (span.visible.end(position) <= begin) continue;
     // The window of a later row may start in a later split than the span's.
-    if (oldest_key(span.position + i / group_) >= begin) {
+    if (span.visible.begin(position) >= begin) {
       std::copy_n(partials + i * stride, stride, totals + i * stride);
     } else {
       kernels_.merge(partials + i * stride, padded_size_, totals + i * stride);

@@ -10,14 +10,17 @@ namespace scoria::cpu {
 // The cosines and sines of one rotation for each row of a step, computed once for all layers.
 class RotationTable {
  public:
-  RotationTable(VectorPtr frequencies, int max_rows);
+  RotationTable(graph::Rotation rotation, int max_rows);
 
-  const std::vector<float>& frequencies() const { return *frequencies_; }
-  void fill(int row, int position);
+  const graph::Rotation& rotation() const { return rotation_; }
+  void fill(int row, const Position& position);
   void rotate(const RowKernels& kernels, int row, float* head) const;
 
+  // It tells the positions of the last step, and so the shape of an image.
+  std::span<std::byte> bytes() { return std::as_writable_bytes(std::span(table_)); }
+
  private:
-  VectorPtr frequencies_;
+  graph::Rotation rotation_;
   std::vector<float> table_;  // [row][cosines, sines]
 };
 
@@ -50,11 +53,14 @@ class Attention {
     int row;  // in the step
     int position;
     int tokens;
+    VisibleKeys visible;
     int first_key;   // of the first page that it reads
     int first_task;  // when splits are tasks
 
     // Splits are counted from the one that holds `first_key`.
-    int splits() const { return ceil_div(position + tokens, kSplitKeys) - first_key / kSplitKeys; }
+    int splits() const {
+      return ceil_div(visible.end(position + tokens - 1), kSplitKeys) - first_key / kSplitKeys;
+    }
     int split_begin(int split) const {
       return std::max((first_key / kSplitKeys + split) * kSplitKeys, first_key);
     }
@@ -62,8 +68,6 @@ class Attention {
 
   // Cuts segments at multiples of `tokens` from their start, into the shared scratch.
   std::span<Span> cut(Step step, int tokens, const Workspace& workspace) const;
-
-  int oldest_key(int position) const { return window_ == 0 ? 0 : std::max(position - window_ + 1, 0); }
 
   void load_head(const float* in, const std::optional<graph::Norm>& norm, const RotationTable* rotation,
                  int row, float* out) const;

@@ -5,12 +5,11 @@
 #include "backend/cpu/linear.h"
 #include "backend/cpu/recurrent.h"
 #include "backend/cpu/sampler.h"
-#include "graph/fusion.h"
 
 namespace scoria::cpu {
 
-Plan::Plan(const graph::Graph& model, const Capacity& capacity, const Device& device)
-    : graph(graph::fuse(model)),
+Plan::Plan(graph::Graph fused, const Capacity& capacity, const Device& device)
+    : graph(std::move(fused)),
       arena(plan_memory(graph, {.token_rows = capacity.rows, .output_rows = capacity.outputs})),
       threads(device.pool.size()),
       scratch{.per_thread = sampler_scratch_floats(graph[graph.logits].width) * int64_t{sizeof(float)}} {
@@ -24,6 +23,8 @@ Plan::Plan(const graph::Graph& model, const Capacity& capacity, const Device& de
     } else if (const auto* delta = std::get_if<graph::GatedDelta>(&operation)) {
       GatedDelta::check(*delta);
       scratch.include(GatedDelta(*delta, device.kernels).scratch_size());
+    } else if (const auto* draw = std::get_if<graph::Draw>(&operation)) {
+      scratch.include({.per_thread = round_up(graph[draw->input].width, kLanes) * int64_t{sizeof(float)}});
     }
   }
   scratch.shared = round_up(scratch.shared, 128);

@@ -9,7 +9,7 @@ namespace scoria::cpu {
 // Everything about a program that is known before any memory is taken.
 struct Plan {
   // Throws `unsupported` for a shape that has no kernel.
-  Plan(const graph::Graph& model, const Capacity& capacity, const Device& device);
+  Plan(graph::Graph fused, const Capacity& capacity, const Device& device);
 
   // The arena, the shared scratch, then each thread's.
   int64_t scratch_bytes() const {

@@ -6,6 +6,7 @@
 #include <functional>
 #include <utility>
 
+#include "backend/attachment.h"
 #include "backend/cpu/attention.h"
 #include "backend/cpu/experts.h"
 #include "backend/cpu/linear.h"
@@ -17,6 +18,7 @@
 #include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "graph/fusion.h"
 
 namespace scoria::cpu {
 namespace {
@@ -26,11 +28,21 @@ using graph::Value;
 // Rows that one thread takes at a time in the operations that do little to each.
 constexpr int kRowRun = 8;
 
+// Memory is committed as it is touched, and running out then would end the process with no message.
+void check_room_for_weights(int64_t needed) {
+  if (const int64_t available = available_memory(); needed > available) {
+    fail(ErrorKind::out_of_memory,
+         "the weights need {:.2f} GB and {:.2f} GB of memory are free; try fewer bits", needed / 1e9,
+         available / 1e9);
+  }
+}
+
 // A step runs in `wait`, on the calling thread and the pool's. Running it in `submit` would hold back each
 // token until the step after it had run too.
 class CpuProgram final : public Program {
  public:
-  CpuProgram(const graph::Graph& graph, const Capacity& capacity, Device& device)
+  // `graph` is fused. `parent` is null unless this program is attached to it.
+  CpuProgram(const graph::Graph& graph, const Capacity& capacity, Device& device, const CpuProgram* parent)
       : device_(device),
         capacity_(capacity),
         plan_(graph, capacity, device),
@@ -40,8 +52,9 @@ class CpuProgram final : public Program {
                    .shared = scratch_.data() + plan_.arena.total_bytes(),
                    .per_thread = workspace_.shared + plan_.scratch.shared,
                    .thread_stride = plan_.scratch.per_thread},
-        memory_(graph, capacity, device.poison_memory),
-        weights_(plan_.graph, device.pool),
+        memory_(parent != nullptr ? parent->memory_
+                                  : std::make_shared<StateMemory>(graph, capacity, device.poison_memory)),
+        weights_(plan_.graph, parent != nullptr ? &parent->weights_ : nullptr, device.pool),
         queue_(capacity),
         last_sampled_(capacity.sequences),
         mask_words_(ceil_div(width(graph.logits), 32)),
@@ -57,6 +70,7 @@ class CpuProgram final : public Program {
       calls_.push_back(std::visit([this](const auto& op) { return bind(op); }, operation));
       if (calls_.back().name.empty()) calls_.back().name = name_of(operation);
     }
+    if (!graph.features.empty()) calls_.push_back(bind_features());
     calls_.push_back({.name = "sample", .run = [this] { sample_outputs(); }});
     if (device.poison_memory) poison(scratch_.data(), plan_.scratch_bytes());
   }
@@ -70,23 +84,30 @@ class CpuProgram final : public Program {
     const QueuedStep& queued = queue_.pop();
     begin_step(queued.step());
     for (const Call& call : calls_) profiling_ ? run_timed(call) : call.run();
-    memory_.wipe(queued.to_wipe());
+    memory_->wipe(queued.to_wipe());
     return outputs_;
+  }
+
+  std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity) override {
+    check_attachment(plan_.graph, capacity_, graph, capacity);
+    const graph::Graph fused = graph::fuse(graph, plan_.graph);
+    check_room_for_weights(Weights::bytes(fused, &weights_));
+    return std::make_unique<CpuProgram>(fused, capacity, device_, this);
   }
 
   void wipe(const Holdings& holdings) override {
     checker_.check(holdings);
-    if (!queue_.defer_wipe(holdings)) memory_.wipe(holdings);
+    if (!queue_.defer_wipe(holdings)) memory_->wipe(holdings);
   }
 
   void read(const Holdings& holdings, std::span<std::byte> bytes) override {
     checker_.check(holdings);
-    memory_.read(holdings, bytes);
+    memory_->read(holdings, bytes);
   }
 
   void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
     checker_.check(holdings);
-    memory_.write(holdings, bytes);
+    memory_->write(holdings, bytes);
   }
 
   void wipe_scratch() override {
@@ -96,7 +117,7 @@ class CpuProgram final : public Program {
 
   void read_back(const MemoryReader& reader) override {
     visit_scratch(reader);
-    memory_.read_back(reader);
+    memory_->read_back(reader);
   }
 
   int64_t peak_memory_bytes() const override { return peak_resident_memory(); }
@@ -119,9 +140,15 @@ class CpuProgram final : public Program {
   struct Row {
     const Segment* segment;
     int position;
-    int32_t token;
+    int32_t token;  // 0 if the row is given
     bool fed_back;
     std::span<const uint32_t> mask;
+
+    int index() const { return position - segment->start; }
+    bool is_given() const { return segment->tokens[index()] == kGivenRow; }
+    void copy_input(int64_t width, float* out) const {
+      std::copy_n(&segment->inputs[index() * width], width, out);
+    }
   };
 
   void visit_scratch(const BufferVisitor& visit) {
@@ -130,6 +157,7 @@ class CpuProgram final : public Program {
     visit(storage_of(last_sampled_));
     visit(storage_of(masks_));
     for (std::vector<LogitEdit>& edits : draft_edits_) visit(storage_of(edits));
+    for (RotationTable& table : rotations_) visit(table.bytes());
     visit(storage_of(rows_));
     visit(storage_of(outputs_));
   }
@@ -159,9 +187,10 @@ class CpuProgram final : public Program {
 
   Call bind(const graph::Embed& op) {
     if (op.keep_on_host) return bind_unpacked(op);
-    return by_row(op.output, [this, table = weights_[op.table], scale = op.scale](int row, float* out) {
+    return by_row(op.output, [this, op, table = weights_[op.table]](int row, float* out) {
+      if (op.takes_inputs && rows_[row].is_given()) return rows_[row].copy_input(table.columns, out);
       unpack_row(table, rows_[row].token, out);
-      device_.kernels.rows.scale(out, scale, table.columns, out);
+      device_.kernels.rows.scale(out, op.scale, table.columns, out);
     });
   }
 
@@ -174,6 +203,7 @@ class CpuProgram final : public Program {
     resets_.back()();  // takes their memory now
     return {.run = [this, op, &windows, out = at(op.output), total = width(op.output)] {
       workspace_.for_each_row(rows_of(op.output), kRowRun, [&](int row, int thread) {
+        if (op.takes_inputs && rows_[row].is_given()) return rows_[row].copy_input(total, out.row(row));
         windows[thread].read(*op.table, rows_[row].token, 1);
         windows[thread].dequantize(0, std::span(out.row(row), total));
         device_.kernels.rows.scale(out.row(row), op.scale, total, out.row(row));
@@ -210,9 +240,57 @@ class CpuProgram final : public Program {
     });
   }
 
-  template <typename Op>
-  Call bind(const Op& op) {
-    fail(ErrorKind::unsupported, "the CPU lacks {}", graph::name_of(op));
+  Call bind(const graph::Input& op) {
+    return by_row(op.output, [this, total = width(op.output)](int row, float* out) {
+      rows_[row].copy_input(total, out);
+    });
+  }
+
+  Call bind(const graph::LayerNorm& op) {
+    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
+      device_.kernels.rows.layer_norm(in.row(row), op.norm.weight->data(), op.bias->data(), width(op.input),
+                                      op.norm.epsilon, out);
+    });
+  }
+
+  Call bind(const graph::Activate& op) {
+    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
+      device_.kernels.rows.activate(in.row(row), op.activation, width(op.input), out);
+    });
+  }
+
+  Call bind(const graph::Clamp& op) {
+    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
+      device_.kernels.rows.clamp(in.row(row), op.low, op.high, width(op.input), out);
+    });
+  }
+
+  Call bind(const graph::Softmax& op) {
+    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
+      device_.kernels.sampling.softmax(std::span(in.row(row), width(op.input)),
+                                       rows_[row].segment->denoising.temperature, out);
+    });
+  }
+
+  Call bind(const graph::Draw& op) {
+    return {.run = [this, op, in = at(op.input), out = at(op.output)] {
+      workspace_.for_each_row(rows_of(op.output), 1, [&](int row, int thread) {
+        draw(device_.kernels.sampling, std::span(in.row(row), width(op.input)), rows_[row].segment->denoising,
+             rows_[row].position, workspace_.local<float>(thread, 0), out.row(row));
+      });
+    }};
+  }
+
+  Call bind_features() {
+    return {.name = "features", .run = [this, total = int64_t{feature_width(plan_.graph)}] {
+              workspace_.for_each_row(static_cast<int>(rows_.size()), kRowRun, [&](int row, int /*thread*/) {
+                const std::span<float> features = rows_[row].segment->features;
+                if (features.empty()) return;
+                float* out = &features[rows_[row].index() * total];
+                for (const Value value : plan_.graph.features)
+                  out = std::copy_n(at(value).row(row), width(value), out);
+              });
+            }};
   }
 
   Call bind(const graph::Add& op) {
@@ -259,7 +337,7 @@ class CpuProgram final : public Program {
                                        .value = at(op.value),
                                        .output = at(op.output),
                                        .rotation = op.rotation ? &table_for(*op.rotation) : nullptr,
-                                       .memory = &memory_};
+                                       .memory = memory_.get()};
     const Attention attention(op, plan_.graph, device_.kernels, capacity_, plan_.threads);
     return {.run = [this, operands, attention] { attention.run(operands, step_, workspace_); },
             .bytes_read = [this, attention] { return attention.bytes_read(step_); }};
@@ -282,7 +360,8 @@ class CpuProgram final : public Program {
   }
 
   Call bind(const graph::Convolution& op) {
-    const Convolution::Operands operands{.input = at(op.input), .output = at(op.output), .memory = &memory_};
+    const Convolution::Operands operands{
+        .input = at(op.input), .output = at(op.output), .memory = memory_.get()};
     return {.run = [this, operands, convolution = Convolution(op, device_.kernels)] {
       convolution.run(operands, {step_, first_rows_}, workspace_);
     }};
@@ -293,7 +372,7 @@ class CpuProgram final : public Program {
                                         .decay = at(op.decay),
                                         .strength = at(op.strength),
                                         .output = at(op.output),
-                                        .memory = &memory_};
+                                        .memory = memory_.get()};
     const GatedDelta delta(op, device_.kernels);
     return {.run = [this, operands, delta] { delta.run(operands, {step_, first_rows_}, workspace_); },
             .bytes_read = [this, delta] { return delta.bytes_read(step_); }};
@@ -301,9 +380,9 @@ class CpuProgram final : public Program {
 
   const RotationTable& table_for(const graph::Rotation& rotation) {
     for (const RotationTable& table : rotations_) {
-      if (table.frequencies() == *rotation.frequencies) return table;
+      if (same_rotation(table.rotation(), rotation)) return table;
     }
-    return rotations_.emplace_back(rotation.frequencies, capacity_.rows);
+    return rotations_.emplace_back(rotation, capacity_.rows);
   }
 
   void begin_step(Step step) {
@@ -312,12 +391,14 @@ class CpuProgram final : public Program {
     rows_.clear();
     output_rows_.clear();
     for (const Segment& segment : step) {
-      memory_.prepare_for(segment, device_.pool);
+      memory_->use_pages(segment);
+      if (!plan_.graph.recurrent_states.empty()) memory_->begin_state(segment, device_.pool);
       first_rows_.push_back(static_cast<int>(rows_.size()));
       int position = segment.start;
       for (const int32_t token : segment.tokens) {
         const bool fed_back = token == kLastSampled;
-        rows_.push_back({&segment, position++, fed_back ? last_sampled_[segment.slot] : token, fed_back});
+        rows_.push_back(
+            {&segment, position++, fed_back ? last_sampled_[segment.slot] : std::max(token, 0), fed_back});
       }
       for (int i = segment.outputs; i > 0; --i) output_rows_.push_back(static_cast<int>(rows_.size()) - i);
     }
@@ -325,7 +406,8 @@ class CpuProgram final : public Program {
 
   void fill_rotations() {
     workspace_.for_each_row(static_cast<int>(rows_.size()), kRowRun, [&](int row, int /*thread*/) {
-      for (RotationTable& table : rotations_) table.fill(row, rows_[row].position);
+      const Position position = rotary_position(*rows_[row].segment, rows_[row].index());
+      for (RotationTable& table : rotations_) table.fill(row, position);
     });
   }
 
@@ -351,9 +433,8 @@ class CpuProgram final : public Program {
     workspace_.for_each_row(static_cast<int>(outputs_.size()), 1, [&](int i, int thread) {
       const Row& row = rows_[output_rows_[i]];
       const std::span<const float> logits(at(plan_.graph.logits).row(i), width(plan_.graph.logits));
-      const Sampling sampling =
-          after_drafts(row.segment->sampling, drafts_through(*row.segment, row.position - row.segment->start),
-                       draft_edits_[thread]);
+      const Sampling sampling = after_drafts(row.segment->sampling, drafts_through(*row.segment, row.index()),
+                                             draft_edits_[thread]);
       outputs_[i].token = sample(device_.kernels.sampling, logits, sampling, row.position,
                                  row.fed_back ? std::optional(row.token) : std::nullopt, row.mask,
                                  workspace_.local<float>(thread, 0));
@@ -385,7 +466,7 @@ class CpuProgram final : public Program {
   const StepChecker checker_;
   const Mapping scratch_;
   const Workspace workspace_;
-  StateMemory memory_;
+  const std::shared_ptr<StateMemory> memory_;  // with those attached
   const Weights weights_;
   std::deque<RotationTable> rotations_;                // calls point into it
   std::deque<std::vector<MatrixRows>> table_windows_;  // likewise; by thread
@@ -412,7 +493,7 @@ class CpuProgram final : public Program {
 }  // namespace
 
 MemoryEstimate estimate_program(const graph::Graph& graph, const Capacity& capacity, const Device& device) {
-  const Plan plan(graph, capacity, device);
+  const Plan plan(graph::fuse(graph), capacity, device);
   const StateLayout states(graph);
   return {.weight_bytes = Weights::bytes(plan.graph),
           .scratch_bytes = plan.scratch_bytes(),
@@ -423,14 +504,8 @@ MemoryEstimate estimate_program(const graph::Graph& graph, const Capacity& capac
 
 std::unique_ptr<Program> compile_program(const graph::Graph& graph, const Capacity& capacity,
                                          Device& device) {
-  // Memory is committed as it is touched, and running out then would end the process with no message.
-  const int64_t needed = Weights::bytes(graph);
-  if (const int64_t available = available_memory(); needed > available) {
-    fail(ErrorKind::out_of_memory,
-         "the weights need {:.2f} GB and {:.2f} GB of memory are free; try fewer bits", needed / 1e9,
-         available / 1e9);
-  }
-  return std::make_unique<CpuProgram>(graph, capacity, device);
+  check_room_for_weights(Weights::bytes(graph));
+  return std::make_unique<CpuProgram>(graph::fuse(graph), capacity, device, nullptr);
 }
 
 }  // namespace scoria::cpu

@@ -16,4 +16,8 @@ int32_t sample(const SamplingKernels& kernels, std::span<const float> logits, co
                int position, std::optional<int32_t> uncounted, std::span<const uint32_t> mask,
                float* scratch);
 
+// One row of a graph::Draw. `scratch` has room for the row, padded to kLanes.
+void draw(const SamplingKernels& kernels, std::span<const float> probabilities, const Denoising& denoising,
+          int position, float* scratch, float* out);
+
 }  // namespace scoria::cpu

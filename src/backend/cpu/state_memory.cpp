@@ -65,16 +65,16 @@ float* StateMemory::recurrent(int layer, const Segment& segment) const {
   return reinterpret_cast<float*>(states_[segment.state_after] + layout_.recurrent_offsets[layer]);
 }
 
-void StateMemory::prepare_for(const Segment& segment, ThreadPool& pool) {
+void StateMemory::use_pages(const Segment& segment) {
   const int last = segment.start + static_cast<int>(segment.tokens.size()) - 1;
   for (int i = segment.start / kPageTokens; i <= last / kPageTokens; ++i) {
     pages_.use(segment.pages[i], poison_new_pages_);
     if (layout_.window_page_bytes > 0) window_pages_.use(segment.window_pages[i], poison_new_pages_);
   }
-  if (layout_.state_bytes > 0 && segment.state_before != segment.state_after) begin_state(segment, pool);
 }
 
 void StateMemory::begin_state(const Segment& segment, ThreadPool& pool) {
+  if (segment.state_before == segment.state_after) return;
   constexpr int64_t kPieceBytes = 2 << 20;
   states_.use(segment.state_after, false);
   pool.for_each(ceil_div(layout_.state_bytes, kPieceBytes), [&](int64_t index, int /*thread*/) {

@@ -54,8 +54,10 @@ class StateMemory {
   // Layers work in place, in the segment's `state_after`.
   float* recurrent(int layer, const Segment& segment) const;
 
-  // To be called before a segment runs.
-  void prepare_for(const Segment& segment, ThreadPool& pool);
+  // To be called before a segment runs: the second only if it runs recurrent layers.
+  void use_pages(const Segment& segment);
+  void begin_state(const Segment& segment, ThreadPool& pool);
+
   void wipe(const Holdings& holdings);
   void read(const Holdings& holdings, std::span<std::byte> bytes);
   void write(const Holdings& holdings, std::span<const std::byte> bytes);
@@ -64,7 +66,6 @@ class StateMemory {
  private:
   template <typename Copy>
   void each_slab(const Holdings& holdings, size_t total_bytes, const Copy& copy);
-  void begin_state(const Segment& segment, ThreadPool& pool);
 
   StateLayout layout_;
   Slabs pages_;

@@ -20,26 +20,32 @@ void check_format(const Matrix& matrix) {
   }
 }
 
-std::vector<MatrixPtr> matrices_to_pack(graph::Graph graph) {
+}  // namespace
+
+std::vector<MatrixPtr> Weights::matrices_to_pack(graph::Graph graph, const Weights* parent) {
   std::erase_if(graph.operations, [](const graph::Operation& operation) {
     const auto* embed = std::get_if<graph::Embed>(&operation);
     return embed != nullptr && embed->keep_on_host;
   });
-  return matrices_of(graph);
+  std::vector<MatrixPtr> matrices = matrices_of(graph);
+  std::erase_if(matrices, [&](const MatrixPtr& matrix) {
+    return parent != nullptr && parent->packed_.contains(matrix.get());
+  });
+  return matrices;
 }
 
-}  // namespace
-
-int64_t Weights::bytes(const graph::Graph& graph) {
+int64_t Weights::bytes(const graph::Graph& graph, const Weights* parent) {
   int64_t total = 0;
-  for (const MatrixPtr& matrix : matrices_to_pack(graph)) {
+  for (const MatrixPtr& matrix : matrices_to_pack(graph, parent)) {
     check_format(*matrix);
     total += PackedMatrix::shaped_like(*matrix).bytes();
   }
   return total;
 }
 
-Weights::Weights(const graph::Graph& graph, ThreadPool& pool) : memory_(bytes(graph), "weights") {
+Weights::Weights(const graph::Graph& graph, const Weights* parent, ThreadPool& pool)
+    : memory_(bytes(graph, parent), "weights") {
+  if (parent != nullptr) packed_ = parent->packed_;
   struct Task {
     const Matrix* matrix;
     int64_t begin;  // panels
@@ -47,7 +53,7 @@ Weights::Weights(const graph::Graph& graph, ThreadPool& pool) : memory_(bytes(gr
   };
   std::vector<Task> tasks;
   std::byte* next = memory_.data();
-  for (const MatrixPtr& matrix : matrices_to_pack(graph)) {
+  for (const MatrixPtr& matrix : matrices_to_pack(graph, parent)) {
     PackedMatrix& packed = packed_[matrix.get()] = PackedMatrix::shaped_like(*matrix);
     packed.data = next;
     next += packed.bytes();

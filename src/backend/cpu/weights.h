@@ -12,14 +12,17 @@ namespace scoria::cpu {
 // Every matrix of a graph but the tables that stay in the checkpoint, packed once, in order of use.
 class Weights {
  public:
-  Weights(const graph::Graph& graph, ThreadPool& pool);
+  // Those that `parent` holds are borrowed from it. It may be null.
+  Weights(const graph::Graph& graph, const Weights* parent, ThreadPool& pool);
 
   // Also throws `unsupported` for a format that has no kernel.
-  static int64_t bytes(const graph::Graph& graph);
+  static int64_t bytes(const graph::Graph& graph, const Weights* parent = nullptr);
 
   const PackedMatrix& operator[](const MatrixPtr& matrix) const { return packed_.at(matrix.get()); }
 
  private:
+  static std::vector<MatrixPtr> matrices_to_pack(graph::Graph graph, const Weights* parent);
+
   Mapping memory_;
   std::unordered_map<const Matrix*, PackedMatrix> packed_;
 };

@@ -1,3 +1,3 @@
 scoria_library(reference
-  SOURCES operations.cpp reference_backend.cpp sampler.cpp
+  SOURCES operations.cpp reference_backend.cpp sampler.cpp segment_run.cpp
   PUBLIC scoria_backend)

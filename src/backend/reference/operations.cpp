@@ -5,6 +5,8 @@
 #include <numbers>
 #include <numeric>
 
+#include "backend/segment_rows.h"
+
 namespace scoria::reference {
 namespace {
 
@@ -30,6 +32,7 @@ double gate_by(double gate, double input, graph::Activation activation) {
     case graph::Activation::clamped_swiglu:
       gate = std::min(gate, 7.0);
       return gate * sigmoid(1.702 * gate) * (std::clamp(input, -7.0, 7.0) + 1);
+    case graph::Activation::exact_gelu: return gate / 2 * std::erfc(-gate / std::numbers::sqrt2) * input;
   }
   return gate;
 }
@@ -82,12 +85,22 @@ Row rms_norm(const Row& input, const graph::Norm& norm) {
   return output;
 }
 
-Row rope(const Row& input, const graph::Rotation& rotation, int head_size, int position) {
+Row layer_norm(const Row& input, const graph::Norm& norm, const std::vector<float>& bias) {
+  const double mean = std::accumulate(input.begin(), input.end(), 0.0) / input.size();
+  double variance = 0;
+  for (const float x : input) variance += (x - mean) * (x - mean) / input.size();
+  Row output(input.size());
+  for (size_t i = 0; i < input.size(); ++i)
+    output[i] = (input[i] - mean) / std::sqrt(variance + norm.epsilon) * (*norm.weight)[i] + bias[i];
+  return output;
+}
+
+Row rope(const Row& input, const graph::Rotation& rotation, int head_size, const Position& position) {
   const size_t pairs = rotation.frequencies->size();
   Row output = input;
   for (size_t first = 0; first < input.size(); first += head_size) {
     for (size_t i = 0; i < pairs; ++i) {
-      const double angle = double{(*rotation.frequencies)[i]} * position;
+      const double angle = double{(*rotation.frequencies)[i]} * position[axis_of(rotation, i)];
       const double x = input[first + i];
       const double y = input[first + pairs + i];
       output[first + i] = x * std::cos(angle) - y * std::sin(angle);
@@ -102,6 +115,48 @@ Row gated_activation(const Row& gate, const Row& input, graph::Activation activa
   for (size_t i = 0; i < input.size(); ++i)
     output[i] = gate_by(gate[gate.size() == 1 ? 0 : i], input[i], activation);
   return output;
+}
+
+Row activate(const Row& input, graph::Activation activation) {
+  return gated_activation(input, Row(input.size(), 1), activation);
+}
+
+Row clamp(const Row& input, float low, float high) {
+  Row output(input.size());
+  for (size_t i = 0; i < input.size(); ++i) output[i] = std::clamp(input[i], low, high);
+  return output;
+}
+
+Row softmax(const Row& input, float temperature) {
+  const double largest = std::ranges::max(input);
+  double total = 0;
+  for (const float x : input) total += std::exp((x - largest) / temperature);
+  Row output(input.size());
+  for (size_t i = 0; i < input.size(); ++i) output[i] = std::exp((input[i] - largest) / temperature) / total;
+  return output;
+}
+
+// A row that is not finite gives NaN as its entropy, and token 0.
+Row draw(const Row& probabilities, const Denoising& denoising, int position) {
+  if (!std::ranges::all_of(probabilities, [](float p) { return std::isfinite(p); }))
+    return {NAN, 0, probabilities[0]};
+  const uint64_t key = noise_key(denoising.seed, position);
+  double entropy = 0;
+  int32_t best = 0;
+  double best_score = -INFINITY;
+  for (int32_t token = 0; token < probabilities.size(); ++token) {
+    const double p = probabilities[token];
+    if (p <= 0) continue;
+    entropy -= p * std::log(p);
+    const double score = denoising.draw_temperature == 0 ? p
+                                                         : std::log(p) / denoising.draw_temperature +
+                                                               gumbel_noise(noise_bits(key, token));
+    if (score > best_score) {
+      best = token;
+      best_score = score;
+    }
+  }
+  return {static_cast<float>(entropy), static_cast<float>(best), probabilities[best]};
 }
 
 Row add(const Row& left, const Row& right, float scale) {

@@ -4,7 +4,7 @@
 #include <span>
 #include <vector>
 
-#include "graph/graph.h"
+#include "backend/step.h"
 
 namespace scoria::reference {
 
@@ -12,7 +12,12 @@ using Row = std::vector<float>;
 
 Row embed(const Matrix& table, int32_t token, float scale = 1);
 Row rms_norm(const Row& input, const graph::Norm& norm);
-Row rope(const Row& input, const graph::Rotation& rotation, int head_size, int position);
+Row layer_norm(const Row& input, const graph::Norm& norm, const std::vector<float>& bias);
+Row rope(const Row& input, const graph::Rotation& rotation, int head_size, const Position& position);
+Row activate(const Row& input, graph::Activation activation);
+Row clamp(const Row& input, float low, float high);
+Row softmax(const Row& input, float temperature);
+Row draw(const Row& probabilities, const Denoising& denoising, int position);
 Row gated_activation(const Row& gate, const Row& input, graph::Activation activation);
 Row add(const Row& left, const Row& right, float scale = 1);
 Row soft_cap(const Row& input, float cap);

@@ -1,13 +1,12 @@
 #include "backend/reference/reference_backend.h"
 
-#include <array>
 #include <cstring>
-#include <map>
 #include <ranges>
 
+#include "backend/attachment.h"
 #include "backend/drafts.h"
-#include "backend/reference/operations.h"
 #include "backend/reference/sampler.h"
+#include "backend/reference/segment_run.h"
 #include "backend/step_queue.h"
 #include "base/error.h"
 #include "base/system.h"
@@ -15,180 +14,15 @@
 namespace scoria::reference {
 namespace {
 
-using graph::Value;
-
-// [state][token of the page]
-using Page = std::vector<std::array<KvEntry, kPageTokens>>;
-
-// All that outlasts a step, by number.
-struct Memory {
-  std::map<int32_t, Page> pages;
-  std::map<int32_t, Page> window_pages;
-  std::map<int32_t, std::vector<Row>> states;
-};
-
-std::vector<Row> zero_state(const graph::Graph& graph) {
-  std::vector<Row> layers;
-  layers.reserve(graph.recurrent_states.size());
-  for (const graph::RecurrentState& layer : graph.recurrent_states) layers.emplace_back(layer.size);
-  return layers;
-}
-
-// Evaluates the graph for one segment. Sequences never meet, so a step is its segments in turn.
-class SegmentRun {
- public:
-  SegmentRun(const graph::Graph& graph, const Segment& segment, int32_t last_sampled, Memory& memory)
-      : graph_(graph), segment_(segment), last_sampled_(last_sampled), memory_(memory) {}
-
-  std::vector<Row> logits() {
-    state_ = segment_.state_before == kNoState ? zero_state(graph_) : memory_.states[segment_.state_before];
-    invariant(state_.size() == graph_.recurrent_states.size(), "the state was written");
-    for (const graph::Operation& operation : graph_.operations) {
-      for (const Value input : inputs_of(operation)) cut_slice(input);
-      values_[output_of(operation)] = std::visit([this](const auto& op) { return run(op); }, operation);
-    }
-    if (!state_.empty()) memory_.states[segment_.state_after] = std::move(state_);
-    return values_[graph_.logits];
-  }
-
- private:
-  void cut_slice(Value value) {
-    const graph::ValueInfo& slice = graph_[value];
-    if (!slice.parent) return;
-    const auto& whole = values_[*slice.parent];
-    values_[value] = each_row(whole.size(), [&](int i) {
-      return Row(whole[i].begin() + slice.column, whole[i].begin() + slice.column + slice.width);
-    });
-  }
-
-  template <typename Compute>
-  static std::vector<Row> each_row(size_t count, const Compute& compute) {
-    std::vector<Row> rows(count);
-    for (size_t i = 0; i < count; ++i) rows[i] = compute(static_cast<int>(i));
-    return rows;
-  }
-
-  template <typename Compute>
-  std::vector<Row> each_row_with_state(int layer, const Compute& compute) {
-    Row state = state_[layer];
-    return each_row(segment_.tokens.size(), [&](int i) {
-      Row result = compute(i, state);
-      if (i + 1 == firm_rows(segment_)) state_[layer] = state;
-      return result;
-    });
-  }
-
-  template <typename Op>
-  std::vector<Row> run(const Op& op) {
-    fail(ErrorKind::unsupported, "the reference lacks {}", graph::name_of(op));
-  }
-
-  std::vector<Row> run(const graph::Embed& op) {
-    return each_row(segment_.tokens.size(), [&](int i) {
-      return embed(*op.table, segment_.tokens[i] == kLastSampled ? last_sampled_ : segment_.tokens[i],
-                   op.scale);
-    });
-  }
-
-  std::vector<Row> run(const graph::RmsNorm& op) {
-    invariant(!op.gate && !op.residual, "the graph is unfused");
-    const auto& input = values_[op.input];
-    return each_row(input.size(), [&](int i) { return rms_norm(input[i], op.norm); });
-  }
-
-  std::vector<Row> run(const graph::Rope& op) {
-    const auto& input = values_[op.input];
-    return each_row(input.size(),
-                    [&](int i) { return rope(input[i], op.rotation, op.head_size, segment_.start + i); });
-  }
-
-  std::vector<Row> run(const graph::Linear& op) {
-    invariant(!op.input_norm && !op.gate && !op.residual, "the graph is unfused");
-    return linear(values_[op.input], *op.weight, op.bias.get());
-  }
-
-  std::vector<Row> run(const graph::Attention& op) {
-    invariant(!op.query_norm && !op.key_norm && !op.value_norm && !op.rotation, "the graph is unfused");
-    const graph::KvState& state = graph_.states[op.state];
-    return each_row(segment_.tokens.size(), [&](int i) {
-      const int newest = segment_.start + i;
-      if (op.key) entry(op.state, newest) = {.key = values_[*op.key][i], .value = values_[*op.value][i]};
-      std::vector<const KvEntry*> visible;
-      for (int p = state.window == 0 ? 0 : std::max(newest - state.window + 1, 0); p <= newest; ++p) {
-        visible.push_back(&entry(op.state, p));
-        invariant(!visible.back()->key.empty(), "earlier positions were written");
-      }
-      return attention(values_[op.query][i], visible, state, op.scale, op.sinks.get());
-    });
-  }
-
-  std::vector<Row> run(const graph::Convolution& op) {
-    const auto& input = values_[op.input];
-    return each_row_with_state(op.state, [&](int i, Row& state) { return convolution(input[i], op, state); });
-  }
-
-  std::vector<Row> run(const graph::GatedDelta& op) {
-    const auto& input = values_[op.input];
-    return each_row_with_state(op.state, [&](int i, Row& state) {
-      return gated_delta(input[i], values_[op.decay][i], values_[op.strength][i], op, state);
-    });
-  }
-
-  std::vector<Row> run(const graph::Route& op) {
-    const auto& scores = values_[op.scores];
-    return each_row(scores.size(), [&](int i) { return route(scores[i], op.routing); });
-  }
-
-  std::vector<Row> run(const graph::Experts& op) {
-    invariant(!op.input_norm && !op.residual, "the graph is unfused");
-    const auto& input = values_[op.input];
-    return each_row(input.size(), [&](int i) { return experts(input[i], values_[op.routes][i], op); });
-  }
-
-  std::vector<Row> run(const graph::SoftCap& op) {
-    const auto& input = values_[op.input];
-    return each_row(input.size(), [&](int i) { return soft_cap(input[i], op.cap); });
-  }
-
-  std::vector<Row> run(const graph::GatedActivation& op) {
-    const auto& input = values_[op.input];
-    return each_row(input.size(),
-                    [&](int i) { return gated_activation(values_[op.gate][i], input[i], op.activation); });
-  }
-
-  std::vector<Row> run(const graph::Add& op) {
-    const auto& left = values_[op.left];
-    return each_row(left.size(), [&](int i) { return add(left[i], values_[op.right][i], op.scale); });
-  }
-
-  std::vector<Row> run(const graph::SelectOutputs& op) {
-    const auto& input = values_[op.input];
-    return {input.end() - segment_.outputs, input.end()};
-  }
-
-  KvEntry& entry(int state, int position) {
-    const int index = position / kPageTokens;
-    Page& page = graph_.states[state].window == 0 ? memory_.pages[segment_.pages[index]]
-                                                  : memory_.window_pages[segment_.window_pages[index]];
-    page.resize(graph_.states.size());
-    return page[state][position % kPageTokens];
-  }
-
-  const graph::Graph& graph_;
-  const Segment& segment_;
-  int32_t last_sampled_;
-  Memory& memory_;
-  std::vector<Row> state_;  // by layer
-  std::map<Value, std::vector<Row>> values_;
-};
-
 class ReferenceProgram final : public Program {
  public:
-  ReferenceProgram(graph::Graph graph, const Capacity& capacity)
+  ReferenceProgram(graph::Graph graph, const Capacity& capacity, std::shared_ptr<Memory> memory)
       : graph_(std::move(graph)),
+        capacity_(capacity),
         checker_(graph_, capacity),
         queue_(capacity),
-        last_sampled_(capacity.sequences) {}
+        last_sampled_(capacity.sequences),
+        memory_(std::move(memory)) {}
 
   void submit(Step step) override {
     checker_.check(step);
@@ -201,6 +35,11 @@ class ReferenceProgram final : public Program {
     for (const Segment& segment : queued.step()) run(segment, returned_);
     zero(queued.to_wipe());
     return returned_.outputs;
+  }
+
+  std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity) override {
+    check_attachment(graph_, capacity_, graph, capacity);
+    return std::make_unique<ReferenceProgram>(graph, capacity, memory_);
   }
 
   void wipe(const Holdings& holdings) override {
@@ -228,13 +67,13 @@ class ReferenceProgram final : public Program {
 
   void read_back(const MemoryReader& reader) override {
     visit_scratch(reader);
-    for (const auto* pages : {&memory_.pages, &memory_.window_pages}) {
+    for (const auto* pages : {&memory_->pages, &memory_->window_pages}) {
       for (const KvEntry& entry : *pages | std::views::values | std::views::join | std::views::join) {
         reader(std::as_bytes(std::span(entry.key)));
         reader(std::as_bytes(std::span(entry.value)));
       }
     }
-    for (const Row& layer : memory_.states | std::views::values | std::views::join) {
+    for (const Row& layer : memory_->states | std::views::values | std::views::join) {
       reader(std::as_bytes(std::span(layer)));
     }
   }
@@ -269,10 +108,10 @@ class ReferenceProgram final : public Program {
         }
       }
     };
-    for (const int32_t page : holdings.pages) visit_page(memory_.pages[page], false);
-    for (const int32_t page : holdings.window_pages) visit_page(memory_.window_pages[page], true);
+    for (const int32_t page : holdings.pages) visit_page(memory_->pages[page], false);
+    for (const int32_t page : holdings.window_pages) visit_page(memory_->window_pages[page], true);
     for (const int32_t state : holdings.states) {
-      for (Row& row : memory_.states.try_emplace(state, zero_state(graph_)).first->second)
+      for (Row& row : memory_->states.try_emplace(state, zero_state(graph_)).first->second)
         visit(row, row.size());
     }
   }
@@ -290,16 +129,16 @@ class ReferenceProgram final : public Program {
       const Row zeros(graph_.states[i].heads * graph_.states[i].head_size);
       blank[i].fill({.key = zeros, .value = zeros});
     }
-    for (const int32_t page : holdings.pages) memory_.pages[page] = blank;
-    for (const int32_t page : holdings.window_pages) memory_.window_pages[page] = blank;
-    for (const int32_t state : holdings.states) memory_.states[state] = zero_state(graph_);
+    for (const int32_t page : holdings.pages) memory_->pages[page] = blank;
+    for (const int32_t page : holdings.window_pages) memory_->window_pages[page] = blank;
+    for (const int32_t state : holdings.states) memory_->states[state] = zero_state(graph_);
   }
 
   void run(const Segment& segment, Result& result) {
     int32_t& last_sampled = last_sampled_[segment.slot];
     const int32_t fed = last_sampled;
     int row = static_cast<int>(segment.tokens.size()) - segment.outputs;
-    for (Row& logits : SegmentRun(graph_, segment, fed, memory_).logits()) {
+    for (Row& logits : run_segment(graph_, segment, fed, *memory_)) {
       const auto uncounted = segment.tokens[row] == kLastSampled ? std::optional(fed) : std::nullopt;
       std::vector<LogitEdit> edits;
       const Sampling sampling = after_drafts(segment.sampling, drafts_through(segment, row), edits);
@@ -315,10 +154,11 @@ class ReferenceProgram final : public Program {
   }
 
   graph::Graph graph_;
+  Capacity capacity_;
   StepChecker checker_;
   StepQueue queue_;
   std::vector<int32_t> last_sampled_;  // by slot
-  Memory memory_;
+  std::shared_ptr<Memory> memory_;     // with those attached
   Result returned_;
 };
 
@@ -350,7 +190,7 @@ class ReferenceBackend final : public Backend {
   }
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) override {
-    return std::make_unique<ReferenceProgram>(graph, capacity);
+    return std::make_unique<ReferenceProgram>(graph, capacity, std::make_shared<Memory>());
   }
 
   double measure_bandwidth() override {

@@ -55,12 +55,12 @@ class Split {
   }
 
  private:
+  int position_of(int row) const { return s_.first_position + row / s_.group; }
   int visible_to(int row) const {
-    return std::clamp(s_.first_position + row / s_.group + 1 - s_.begin, 0, key_limit_);
+    return std::clamp(s_.visible.end(position_of(row)) - s_.begin, 0, key_limit_);
   }
   int behind_window_of(int row) const {
-    if (s_.window == 0) return 0;
-    return std::clamp(s_.first_position + row / s_.group + 1 - s_.window - s_.begin, 0, keys_);
+    return std::clamp(s_.visible.begin(position_of(row)) - s_.begin, 0, keys_);
   }
   const std::byte* keys(int page) const { return s_.head.keys(first_page_ + page); }
   const std::byte* values(int page, int block = 0) const {
@@ -84,7 +84,7 @@ class Split {
 
   // The keys, the values, then the next split's first keys, each filled up to a multiple of four pages.
   void list_reads() {
-    const int available = (s_.first_position + (s_.rows - 1) / s_.group - s_.begin) / kPageTokens + 1;
+    const int available = ceil_div(s_.visible.end(position_of(s_.rows - 1)) - s_.begin, kPageTokens);
     const int padded = round_up(pages_, kStrips);
     for (int page = 0; page < padded; ++page) {
       reads_[page] = keys(std::min(page, pages_ - 1));

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "backend/cpu/packed_matrix.h"
-#include "backend/step.h"
+#include "backend/segment_rows.h"
 
 namespace scoria::cpu {
 
@@ -74,11 +74,15 @@ struct RowKernels {
   void (*scale)(const float* in, float factor, int count, float* out);
   void (*normalize)(const float* in, const float* weight, int count, float epsilon, float* out);
   void (*rotate)(float* head, const float* cosines, const float* sines, int pairs);
-  // These four run on to a multiple of kLanes, and may work in place.
+  // These seven run on to a multiple of kLanes, and may work in place.
+  void (*layer_norm)(const float* in, const float* weight, const float* bias, int count, float epsilon,
+                     float* out);
   void (*add)(const float* left, const float* right, float scale, int count, float* out);
   // With `broadcast`, the first gate serves all columns.
   void (*gate)(const float* gates, bool broadcast, graph::Activation activation, const float* in, int count,
                float* out);
+  void (*activate)(const float* in, graph::Activation activation, int count, float* out);
+  void (*clamp)(const float* in, float low, float high, int count, float* out);
   void (*soft_cap)(const float* in, float cap, int count, float* out);
   void (*weighted_sum)(std::span<const float* const> terms, const float* weights, int count, float* out);
   // Reads memory as products do, with no work. `bytes` is a multiple of 4,096.
@@ -110,8 +114,8 @@ constexpr int partial_floats(int size) {
 // Queries against the keys of one split. Query i is at position first_position + i / group.
 struct SplitAttention {
   HeadPages head;
-  int begin;   // the first key to read: the split's, or a later page's that holds the start of a window
-  int window;  // 0 if there is none
+  int begin;  // the first key to read: the split's, or a later page's that holds the start of a window
+  VisibleKeys visible;
   const std::byte* queries;  // tiled floats, scaled so that scores are in powers of two
   int rows;
   int group;
@@ -170,6 +174,10 @@ struct SamplingKernels {
   // These two consider only the logits that are `floor` or more.
   double (*mass)(const Softmax& softmax, float floor);
   int32_t (*draw)(const Softmax& softmax, float floor, uint64_t noise_key);
+  // These two write on to a multiple of kLanes.
+  void (*softmax)(std::span<const float> logits, float temperature, float* out);
+  // In nats. Also writes the natural logarithms, with minus infinity for zero.
+  double (*entropy)(std::span<const float> probabilities, float* logarithms);
 };
 
 struct Kernels {

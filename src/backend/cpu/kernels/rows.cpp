@@ -11,6 +11,19 @@ HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
 namespace {
 
+// The normal distribution below x, to 2e-7, by formula 7.1.26 of Abramowitz and Stegun.
+HWY_INLINE Floats normal_cdf(Floats x) {
+  const Floats one = hn::Set(kF32, 1);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kF32, 0.3275911F * 0.70710678F), one));
+  Floats series = hn::Set(kF32, 1.061405429F / 2);
+  series = hn::MulAdd(series, t, hn::Set(kF32, -1.453152027F / 2));
+  series = hn::MulAdd(series, t, hn::Set(kF32, 1.421413741F / 2));
+  series = hn::MulAdd(series, t, hn::Set(kF32, -0.284496736F / 2));
+  series = hn::MulAdd(series, t, hn::Set(kF32, 0.254829592F / 2));
+  const Floats tail = hn::Mul(hn::Mul(series, t), exp2(hn::Mul(hn::Mul(x, x), hn::Set(kF32, -kLog2E / 2))));
+  return hn::IfThenElse(hn::Lt(x, hn::Zero(kF32)), tail, hn::Sub(one, tail));
+}
+
 // activation(gate) * x, as graph::Activation defines it.
 HWY_INLINE Floats gate_by(graph::Activation activation, Floats gate, Floats x) {
   switch (activation) {
@@ -29,6 +42,7 @@ HWY_INLINE Floats gate_by(graph::Activation activation, Floats gate, Floats x) {
       return hn::Mul(times_sigmoid(low_gate, hn::Mul(low_gate, hn::Set(kF32, 1.702F))),
                      hn::Add(clamped, hn::Set(kF32, 1)));
     }
+    case graph::Activation::exact_gelu: return hn::Mul(hn::Mul(gate, normal_cdf(gate)), x);
   }
   return hn::Mul(gate, x);
 }
@@ -75,6 +89,28 @@ void normalize(const float* in, const float* weight, int count, float epsilon, f
   }
 }
 
+// The mean is taken out before anything is squared, since it may dwarf the variance.
+void layer_norm(const float* in, const float* weight, const float* bias, int count, float epsilon,
+                float* out) {
+  const auto load = [count](const float* row, int i) HWY_ATTR {
+    return i + kWidth <= count ? hn::LoadU(kF32, row + i) : hn::LoadN(kF32, row + i, count - i);
+  };
+  Floats sums = hn::Zero(kF32);
+  for (int i = 0; i < count; i += kWidth) sums = hn::Add(sums, load(in, i));
+  const Floats mean = hn::Set(kF32, hn::ReduceSum(kF32, sums) / count);
+  Floats squares = hn::Zero(kF32);
+  for (int i = 0; i < count; i += kWidth) {
+    const Floats x =
+        hn::IfThenElseZero(hn::FirstN(kF32, HWY_MIN(count - i, kWidth)), hn::Sub(load(in, i), mean));
+    squares = hn::MulAdd(x, x, squares);
+  }
+  const Floats factor = hn::Set(kF32, 1 / std::sqrt(hn::ReduceSum(kF32, squares) / count + epsilon));
+  for (int i = 0; i < count; i += kWidth) {
+    const Floats x = hn::Mul(hn::Sub(load(in, i), mean), factor);
+    hn::Store(hn::MulAdd(x, load(weight, i), load(bias, i)), kF32, out + i);
+  }
+}
+
 void rotate(float* head, const float* cosines, const float* sines, int pairs) {
   int i = 0;
   for (; i + kWidth <= pairs; i += kWidth) {
@@ -105,6 +141,18 @@ void gate(const float* gates, bool broadcast, graph::Activation activation, cons
   for (int i = 0; i < count; i += kWidth) {
     const Floats gate = broadcast ? hn::Set(kF32, gates[0]) : hn::Load(kF32, gates + i);
     hn::Store(gate_by(activation, gate, hn::Load(kF32, in + i)), kF32, out + i);
+  }
+}
+
+void activate(const float* in, graph::Activation activation, int count, float* out) {
+  for (int i = 0; i < count; i += kWidth)
+    hn::Store(gate_by(activation, hn::Load(kF32, in + i), hn::Set(kF32, 1)), kF32, out + i);
+}
+
+void clamp(const float* in, float low, float high, int count, float* out) {
+  for (int i = 0; i < count; i += kWidth) {
+    const Floats x = at_most(hn::Load(kF32, in + i), high);
+    hn::Store(hn::IfThenElse(hn::Lt(x, hn::Set(kF32, low)), hn::Set(kF32, low), x), kF32, out + i);
   }
 }
 
@@ -142,7 +190,8 @@ uint32_t read_memory(const std::byte* memory, int64_t bytes) {
 }  // namespace
 
 RowKernels row_kernels() {
-  return {finish, scale, normalize, rotate, add, gate, soft_cap, weighted_sum, read_memory};
+  return {finish, scale,    normalize, rotate,   layer_norm,   add,
+          gate,   activate, clamp,     soft_cap, weighted_sum, read_memory};
 }
 
 }  // namespace scoria::cpu::HWY_NAMESPACE

@@ -12,6 +12,8 @@ HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
 namespace {
 
+constexpr size_t kRun = 64 * kWidth;  // short enough that sums in f32 lose little
+
 // Past the end of the row are logits below every floor.
 HWY_INLINE Floats load_logits(std::span<const float> logits, size_t first) {
   if (first + kWidth <= logits.size()) [[likely]] {
@@ -59,7 +61,6 @@ HWY_INLINE Floats log_weights(const Softmax& softmax, Floats logits) {
 }
 
 double mass(const Softmax& softmax, float floor) {
-  constexpr size_t kRun = 64 * kWidth;  // short enough that sums in f32 lose little
   double total = 0;
   for (size_t first = 0; first < softmax.logits.size(); first += kRun) {
     Floats sums = hn::Zero(kF32);
@@ -112,10 +113,62 @@ int32_t draw(const Softmax& softmax, float floor, uint64_t key) {
   return best;
 }
 
+void softmax(std::span<const float> logits, float temperature, float* out) {
+  const size_t count = logits.size();
+  Floats maxima = hn::Set(kF32, -INFINITY);
+  for (size_t i = 0; i < count; i += kWidth) maxima = hn::Max(maxima, load_logits(logits, i));
+  const Floats largest = hn::MaxOfLanes(kF32, maxima);
+  const Floats slope = hn::Set(kF32, kLog2E / temperature);
+  double total = 0;
+  for (size_t first = 0; first < count; first += kRun) {
+    Floats sums = hn::Zero(kF32);
+    for (size_t i = first; i < HWY_MIN(first + kRun, count); i += kWidth) {
+      const Floats weights = exp2(hn::Mul(hn::Sub(load_logits(logits, i), largest), slope));
+      hn::Store(weights, kF32, out + i);
+      sums = hn::Add(sums, weights);
+    }
+    total += hn::ReduceSum(kF32, sums);
+  }
+  const Floats factor = hn::Set(kF32, static_cast<float>(1 / total));
+  for (size_t i = 0; i < count; i += kWidth)
+    hn::Store(hn::Mul(hn::Load(kF32, out + i), factor), kF32, out + i);
+}
+
+// The natural logarithm of a normal, positive x = m 2^e, with m near 1: e ln 2 + 2 atanh((m - 1) / (m + 1)).
+HWY_INLINE Floats logarithm(Floats x) {
+  constexpr int32_t kRootOfHalf = 0x3F3504F3;
+  const Ints exponent = hn::ShiftRight<23>(hn::Sub(hn::BitCast(kI32, x), hn::Set(kI32, kRootOfHalf)));
+  const Floats m = hn::BitCast(kF32, hn::Sub(hn::BitCast(kI32, x), hn::ShiftLeft<23>(exponent)));
+  const Floats ratio = hn::Div(hn::Sub(m, hn::Set(kF32, 1)), hn::Add(m, hn::Set(kF32, 1)));
+  const Floats square = hn::Mul(ratio, ratio);
+  Floats series = hn::Set(kF32, 2.0F / 9);
+  SCORIA_UNROLL for (int power = 7; power > 0; power -= 2) {
+    series = hn::MulAdd(series, square, hn::Set(kF32, 2.0F / power));
+  }
+  return hn::MulAdd(hn::ConvertTo(kF32, exponent), hn::Set(kF32, 0.693147181F), hn::Mul(series, ratio));
+}
+
+double entropy(std::span<const float> probabilities, float* logarithms) {
+  const Floats smallest = hn::Set(kF32, std::numeric_limits<float>::min());
+  double total = 0;
+  for (size_t first = 0; first < probabilities.size(); first += kRun) {
+    Floats sums = hn::Zero(kF32);
+    for (size_t i = first; i < HWY_MIN(first + kRun, probabilities.size()); i += kWidth) {
+      const Floats p = load_logits(probabilities, i);
+      const auto counts = hn::Ge(p, smallest);
+      const Floats log = logarithm(p);
+      hn::Store(hn::IfThenElse(counts, log, hn::Set(kF32, -INFINITY)), kF32, logarithms + i);
+      sums = hn::Add(sums, hn::IfThenElseZero(counts, hn::Mul(p, log)));
+    }
+    total -= hn::ReduceSum(kF32, sums);
+  }
+  return total;
+}
+
 }  // namespace
 
 SamplingKernels sampling_kernels() {
-  return {largest, restrict_to, find, mass, draw};
+  return {largest, restrict_to, find, mass, draw, softmax, entropy};
 }
 
 }  // namespace scoria::cpu::HWY_NAMESPACE
