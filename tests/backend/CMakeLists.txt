@@ -1,11 +1,14 @@
 # An object library, because the linker would drop tests that nothing refers to from an archive.
 add_library(scoria_conformance OBJECT
   conformance/allocation_count.cpp
+  conformance/attached_test.cpp
   conformance/attention_test.cpp
+  conformance/canvas_test.cpp
   conformance/conformance.cpp
   conformance/elementwise_test.cpp
   conformance/experts_test.cpp
   conformance/hybrid_test.cpp
+  conformance/image_test.cpp
   conformance/invariance_test.cpp
   conformance/linear_test.cpp
   conformance/playback.cpp

@@ -53,6 +53,13 @@ TEST_F(Fusion, ADenseLayerBecomesFiveOperations) {
   EXPECT_TRUE(std::get<Linear>(graph.operations[4]).gate && std::get<Linear>(graph.operations[5]).residual);
 }
 
+TEST_F(Fusion, AnAttachedGraphHasItsParentsMatrices) {
+  const Graph model = small_hybrid(kAffine4);
+  const Graph parent = fuse(model);
+  EXPECT_EQ(matrices_of(fuse(model, parent)), matrices_of(parent));
+  EXPECT_NE(matrices_of(fuse(model)), matrices_of(parent));
+}
+
 TEST_F(Fusion, LeavesAGateInAnotherFormat) {
   const Value gate = project(x, 64, kAffine8);
   EXPECT_EQ(fused_outline(builder.gated_activation(gate, project(x, 64), Activation::silu)),

@@ -1,7 +1,9 @@
 #include "backend/conformance/conformance.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
 #include "backend/reference/reference_backend.h"
 #include "base/system.h"
@@ -19,6 +21,9 @@ double normalised_error(const std::vector<float>& found, const std::vector<float
   }
   return error == 0 ? 0 : std::sqrt(error / size);
 }
+
+using Part = std::pair<const char*, std::vector<float> RowResult::*>;
+constexpr Part kParts[] = {{"logits", &RowResult::logits}, {"features", &RowResult::features}};
 
 ::testing::AssertionResult failure_at(const RowId& row) {
   return ::testing::AssertionFailure()
@@ -55,10 +60,13 @@ bool Conformance::sweeps_widely() {
     return ::testing::AssertionFailure() << found.size() << " rows; expected " << expected.size();
   }
   for (const auto& [id, row] : found) {
-    const std::vector<float>& logits = expected.at(id).logits;
-    if (row.logits.size() != logits.size()) return failure_at(id) << row.logits.size() << " logits";
-    const double error = normalised_error(row.logits, logits);
-    if (!(error <= tolerance)) return failure_at(id) << "error " << error << " exceeds " << tolerance;
+    for (const auto& [name, part] : kParts) {
+      const std::vector<float>& other = expected.at(id).*part;
+      if ((row.*part).size() != other.size()) return failure_at(id) << (row.*part).size() << " " << name;
+      const double error = normalised_error(row.*part, other);
+      if (!(error <= tolerance))
+        return failure_at(id) << "error " << error << " in " << name << " exceeds " << tolerance;
+    }
   }
   return ::testing::AssertionSuccess();
 }
@@ -68,9 +76,15 @@ bool Conformance::sweeps_widely() {
   for (const auto& [id, row] : found) {
     const RowResult& other = expected.at(id);
     if (row.token == kNotFinite) return failure_at(id) << "not finite";
-    if (row.logits.size() != other.logits.size()) return failure_at(id) << row.logits.size() << " logits";
-    if (std::memcmp(row.logits.data(), other.logits.data(), row.logits.size() * sizeof(float)) != 0) {
-      return failure_at(id) << "logits differ by " << normalised_error(row.logits, other.logits);
+    for (const auto& [name, part] : kParts) {
+      const std::vector<float>& numbers = row.*part;
+      if (numbers.size() != (other.*part).size()) return failure_at(id) << numbers.size() << " " << name;
+      if (!std::ranges::all_of(numbers, [](float x) { return std::isfinite(x); }))
+        return failure_at(id) << name << " are not finite";
+      if (!numbers.empty() &&
+          std::memcmp(numbers.data(), (other.*part).data(), numbers.size() * sizeof(float)) != 0) {
+        return failure_at(id) << name << " differ by " << normalised_error(numbers, other.*part);
+      }
     }
     if (row.token != other.token) return failure_at(id) << "token " << row.token << ", not " << other.token;
   }

@@ -69,10 +69,13 @@ class Invariance : public Conformance {};
 class Hybrid : public Conformance {};
 class Sampler : public Conformance {};
 class Steps : public Conformance {};
+class Images : public Conformance {};
+class Canvas : public Conformance {};
+class Attached : public Conformance {};
 
 ::testing::AssertionResult is_close(const Transcript& found, const Transcript& expected, double tolerance);
 
-// Every row of `found` is in `expected`, with the same token and the same bytes of logits.
+// Every row of `found` is in `expected`, with the same token and the same bytes of logits and features.
 ::testing::AssertionResult is_identical(const Transcript& found, const Transcript& expected);
 
 inline std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
@@ -92,4 +95,7 @@ inline std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
   INSTANTIATE_TEST_SUITE_P(prefix, Hybrid, ::testing::ValuesIn(variants), variant_name);      \
   INSTANTIATE_TEST_SUITE_P(prefix, Invariance, ::testing::ValuesIn(variants), variant_name);  \
   INSTANTIATE_TEST_SUITE_P(prefix, Sampler, ::testing::ValuesIn(variants), variant_name);     \
+  INSTANTIATE_TEST_SUITE_P(prefix, Images, ::testing::ValuesIn(variants), variant_name);      \
+  INSTANTIATE_TEST_SUITE_P(prefix, Canvas, ::testing::ValuesIn(variants), variant_name);      \
+  INSTANTIATE_TEST_SUITE_P(prefix, Attached, ::testing::ValuesIn(variants), variant_name);    \
   INSTANTIATE_TEST_SUITE_P(prefix, Steps, ::testing::ValuesIn(variants), variant_name)

@@ -24,6 +24,10 @@ class Layer {
     const Value logits = builder.select_outputs(x);
     return std::move(builder).finish(logits);
   }
+  graph::Graph finish_with_features(std::initializer_list<Value> features) {
+    for (const Value feature : features) builder.add_feature(feature);
+    return std::move(builder).finish();
+  }
 
   SeededWeights weights;
   graph::Builder builder;

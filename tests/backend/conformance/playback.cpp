@@ -1,6 +1,7 @@
 #include "backend/conformance/playback.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "base/error.h"
@@ -44,6 +45,13 @@ std::vector<int32_t> held_window_pages(const Script& script, const Piece& piece)
   return pages;
 }
 
+// The piece's part of something that has `width` items for each position, or none at all.
+template <typename T>
+std::span<const T> part_of(const std::vector<T>& items, const Piece& piece, int width) {
+  if (items.empty()) return {};
+  return std::span(items).subspan(piece.start * width, piece.count * width);
+}
+
 }  // namespace
 
 std::vector<Sequence> make_sequences(const std::vector<int>& lengths, int vocabulary) {
@@ -75,6 +83,15 @@ std::vector<Piece> prompt_then_generate(int sequence, int prompt_length, int len
   return pieces;
 }
 
+Piece seeing(Sight sight, int sequence, int start, int count) {
+  return {.sequence = sequence,
+          .role = Role::prompt,
+          .start = start,
+          .count = count,
+          .outputs = 0,
+          .sight = sight};
+}
+
 std::vector<std::vector<Piece>> side_by_side(const std::vector<std::vector<Piece>>& lanes) {
   std::vector<std::vector<Piece>> steps;
   for (const std::vector<Piece>& lane : lanes) {
@@ -96,6 +113,13 @@ Script with_memory_for(const graph::Graph& graph, Script script) {
   if (script.window > 0) give_window_pages(script);
   for (int32_t i = 0; i < script.sequences.size() && !graph.recurrent_states.empty(); ++i) {
     script.sequences[i].state = i;
+  }
+  script.input_width = input_width(graph);
+  script.feature_width = feature_width(graph);
+  for (Sequence& sequence : script.sequences) {
+    for (size_t i = sequence.inputs.size(); i < sequence.tokens.size() * script.input_width; ++i) {
+      sequence.inputs.push_back(static_cast<float>(keyed_random(~sequence.slot, i) % 3501) / 1000 - 1.75F);
+    }
   }
   return script;
 }
@@ -130,6 +154,7 @@ Transcript play(Program& program, const Script& script) {
   for (const std::vector<Piece>& step : script.steps) {
     std::vector<Segment> segments;
     std::vector<std::vector<int32_t>> window_pages;  // what the segments point into
+    std::vector<std::vector<float>> features;        // likewise
     std::vector<RowId> rows;
     for (const Piece& piece : step) {
       const Sequence& sequence = script.sequences[piece.sequence];
@@ -145,7 +170,13 @@ Transcript play(Program& program, const Script& script) {
            .sampling = sequence.sampling,
            .window_pages = window_pages.emplace_back(held_window_pages(script, piece)),
            .state_before = piece.state_before.value_or(piece.start == 0 ? kNoState : sequence.state),
-           .state_after = piece.state_after.value_or(sequence.state)});
+           .state_after = piece.state_after.value_or(sequence.state),
+           .sight = piece.sight,
+           .position_shift = sequence.position_shift,
+           .positions = part_of(sequence.positions, piece, 1),
+           .inputs = part_of(sequence.inputs, piece, script.input_width),
+           .features = features.emplace_back(piece.count * script.feature_width, NAN),
+           .denoising = sequence.denoising});
       for (int position = end - outputs_of(piece); position < end; ++position) {
         rows.push_back({piece.sequence, position});
       }
@@ -155,6 +186,13 @@ Transcript play(Program& program, const Script& script) {
     invariant(outputs.size() == rows.size(), "a step returns one output for each row that asked");
     for (size_t i = 0; i < rows.size(); ++i) {
       transcript[rows[i]] = {outputs[i].token, {outputs[i].logits.begin(), outputs[i].logits.end()}};
+    }
+    for (size_t i = 0; i < step.size() && script.feature_width > 0; ++i) {
+      for (int row = 0; row < step[i].count; ++row) {
+        const float* first = &features[i][row * script.feature_width];
+        transcript[{step[i].sequence, step[i].start + row}].features.assign(first,
+                                                                            first + script.feature_width);
+      }
     }
   }
   return transcript;
