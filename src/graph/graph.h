@@ -273,16 +273,16 @@ struct Softmax {
   Value output;
 };
 
-// For each row of probabilities P, kDrawWidth numbers: its entropy in nats, a token (as a float), and that
-// token's probability. With the segment's `denoising`, the token has the largest P, the lowest among equals,
-// if draw_temperature is 0, and else the largest log(P) / draw_temperature + the sampler's noise for the seed
-// and the row's position.
+// For each row of probabilities P, kDrawWidth numbers: its entropy in nats, a drawn token (as a float), that
+// token's probability, and the likeliest token, which is the lowest among equals. With the segment's
+// `denoising`, the likeliest is drawn if draw_temperature is 0, and else the one with the largest
+// log(P) / draw_temperature + the sampler's noise for the seed and the row's position.
 struct Draw {
   Value input;
   Value output;
 };
 
-inline constexpr int kDrawWidth = 3;
+inline constexpr int kDrawWidth = 4;
 
 // (left + right) * scale
 struct Add {

@@ -12,6 +12,7 @@ add_library(scoria_conformance OBJECT
   conformance/invariance_test.cpp
   conformance/linear_test.cpp
   conformance/playback.cpp
+  conformance/quantized_kv_test.cpp
   conformance/recurrent_test.cpp
   conformance/sampler_test.cpp
   conformance/seeded_weights.cpp
@@ -21,7 +22,7 @@ target_include_directories(scoria_conformance PUBLIC ${PROJECT_SOURCE_DIR}/tests
 target_link_libraries(scoria_conformance PUBLIC scoria_reference GTest::gtest)
 target_compile_options(scoria_conformance PRIVATE -O0)
 
-scoria_test(reference SOURCES reference_test.cpp LIBRARIES scoria_reference)
+scoria_test(reference SOURCES kv_format_test.cpp reference_test.cpp LIBRARIES scoria_reference)
 scoria_test(cpu SOURCES cpu_test.cpp LIBRARIES scoria_conformance scoria_cpu)
 scoria_test(vulkan SOURCES vulkan_test.cpp LIBRARIES scoria_conformance scoria_vulkan)
 # lavapipe compiles a kernel in about a second, so the quick tests only sample the lower tiers.

@@ -42,6 +42,19 @@ TEST_P(CpuShapes, HeadsThatFillNoBlockOrSeveralExpansions) {
   }
 }
 
+TEST_P(CpuShapes, QuantizedHeadsThatFillNoGroup) {
+  SeededWeights weights;
+  graph::Builder builder;
+  const graph::Value query = builder.embed(weights.table(50, 160));
+  const graph::Value key = builder.embed(weights.table(50, 80));
+  builder.add_feature(builder.attention(query, key, builder.embed(weights.table(50, 80)), 80, 0.1F));
+  graph::Graph graph = std::move(builder).finish();
+  graph.states[0].bits = 4;
+  const Script script{.sequences = make_sequences({40}, 50),
+                      .steps = side_by_side({prompt_then_generate(0, 37, 40, 37)})};
+  EXPECT_TRUE(matches_reference(graph, script, GetParam().tolerances.elementwise));
+}
+
 // Sixteen threads share out the splits of a head, and one walks them in turn.
 TEST_P(CpuShapes, SplitsSharedOutOrNot) {
   const Script script{.sequences = make_sequences({520, 262}, kDecoderVocabulary),

@@ -47,6 +47,7 @@ Attention::Attention(const graph::Attention& op, const graph::Graph& graph, cons
       head_size_(graph.states[op.state].head_size),
       padded_size_(round_up(head_size_, kBlockColumns)),
       window_(graph.states[op.state].window),
+      format_(KvFormat::of(graph.states[op.state])),
       span_tokens_(std::max(kSpanQueries / group_, 1)),
       shared_partials_at_(round_up<int64_t>(capacity.rows * sizeof(Span), 128)),
       // Enough for one generated row in each span of a step that is shared out by split.
@@ -76,7 +77,7 @@ int64_t Attention::bytes_read(Step step) const {
     tokens +=
         segment.start + std::ssize(segment.tokens) - VisibleKeys::of(segment, window_).begin(segment.start);
   }
-  return tokens * heads_ * head_size_ * 2 * int64_t{sizeof(uint16_t)};
+  return tokens * heads_ * HeadShape{padded_size_, format_}.bytes() / kPageTokens;
 }
 
 std::span<Attention::Span> Attention::cut(Step step, int tokens, const Workspace& workspace) const {
@@ -121,6 +122,7 @@ void Attention::load_head(const float* in, const std::optional<graph::Norm>& nor
   }
   if (rotation != nullptr) rotation->rotate(row_kernels_, row, out);
   std::fill(out + head_size_, out + padded_size_, 0.0F);
+  if (format_.is_quantized()) mix_groups(std::span(out, padded_size_));
 }
 
 void Attention::store_keys_and_values(const Operands& operands, Step step, const Workspace& workspace) const {
@@ -227,10 +229,10 @@ void Attention::merge(const Span& span, int split, const float* partials, float*
   }
 }
 
-void Attention::write_outputs(const Operands& operands, const Span& span, int head,
-                              const float* totals) const {
+void Attention::write_outputs(const Operands& operands, const Span& span, int head, float* totals) const {
   for (int i = 0; i < span.tokens * group_; ++i) {
-    const float* total = totals + i * partial_floats(padded_size_);
+    float* total = totals + i * partial_floats(padded_size_);
+    if (format_.is_quantized()) mix_groups(std::span(total, padded_size_));
     const int query_head = head * group_ + i % group_;
     float mass = total[padded_size_ + 1];
     if (op_.sinks)

@@ -81,7 +81,7 @@ class Attention {
   SplitAttention gather_queries(const Operands& operands, const Span& span, int head,
                                 const Workspace& workspace, int thread) const;
   void merge(const Span& span, int split, const float* partials, float* totals) const;
-  void write_outputs(const Operands& operands, const Span& span, int head, const float* totals) const;
+  void write_outputs(const Operands& operands, const Span& span, int head, float* totals) const;
 
   graph::Attention op_;
   RowKernels row_kernels_;
@@ -91,6 +91,7 @@ class Attention {
   int head_size_;
   int padded_size_;
   int window_;
+  KvFormat format_;
   int span_tokens_;
   int64_t shared_partials_at_;
   int64_t shared_partials_;  // how many fit

@@ -94,10 +94,11 @@ void draw(const SamplingKernels& kernels, std::span<const float> probabilities, 
           int position, float* scratch, float* out) {
   const float largest = kernels.largest(probabilities);
   double entropy = NAN;
+  int32_t likeliest = 0;
   int32_t token = 0;
   if (!std::isnan(largest)) {
     entropy = kernels.entropy(probabilities, scratch);
-    token = kernels.find(probabilities, 0, largest);
+    token = likeliest = kernels.find(probabilities, 0, largest);
     if (denoising.draw_temperature > 0) {
       token = kernels.draw({{scratch, probabilities.size()}, scratch[token], denoising.draw_temperature},
                            kKeepAll, noise_key(denoising.seed, position));
@@ -106,6 +107,7 @@ void draw(const SamplingKernels& kernels, std::span<const float> probabilities, 
   out[0] = static_cast<float>(entropy);
   out[1] = static_cast<float>(token);
   out[2] = probabilities[token];
+  out[3] = static_cast<float>(likeliest);
 }
 
 }  // namespace scoria::cpu

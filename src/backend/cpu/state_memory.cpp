@@ -6,13 +6,6 @@
 #include "base/error.h"
 
 namespace scoria::cpu {
-namespace {
-
-int64_t head_bytes(int padded_size) {
-  return 2 * HeadPages::half_bytes(padded_size);
-}
-
-}  // namespace
 
 Slabs::Slabs(int64_t slab_bytes, int count, std::string_view purpose)
     : slab_bytes_(slab_bytes), memory_(count * slab_bytes, purpose), used_(count) {}
@@ -36,8 +29,9 @@ void Slabs::read_back(const Program::MemoryReader& reader) const {
 StateLayout::StateLayout(const graph::Graph& graph) {
   for (const graph::KvState& state : graph.states) {
     int64_t& bytes = state.window > 0 ? window_page_bytes : page_bytes;
-    kv_layers.push_back({state.window > 0, bytes, round_up(state.head_size, kBlockColumns)});
-    bytes += state.heads * head_bytes(kv_layers.back().head_size);
+    kv_layers.push_back(
+        {state.window > 0, bytes, {round_up(state.head_size, kBlockColumns), KvFormat::of(state)}});
+    bytes += state.heads * kv_layers.back().head.bytes();
   }
   for (const graph::RecurrentState& state : graph.recurrent_states) {
     recurrent_offsets.push_back(state_bytes);
@@ -53,12 +47,10 @@ StateMemory::StateMemory(const graph::Graph& graph, const Capacity& capacity, bo
       poison_new_pages_(poison_new_pages) {}
 
 HeadPages StateMemory::head(int layer, int head, const Segment& segment) const {
-  const auto& [is_windowed, offset, head_size] = layout_.kv_layers[layer];
+  const auto& [is_windowed, offset, shape] = layout_.kv_layers[layer];
   const Slabs& pages = is_windowed ? window_pages_ : pages_;
-  return {.first = pages[0] + offset + head * head_bytes(head_size),
-          .page_bytes = pages.slab_bytes(),
-          .pages = is_windowed ? segment.window_pages.data() : segment.pages.data(),
-          .size = head_size};
+  return {shape, pages[0] + offset + head * shape.bytes(), pages.slab_bytes(),
+          is_windowed ? segment.window_pages.data() : segment.pages.data()};
 }
 
 float* StateMemory::recurrent(int layer, const Segment& segment) const {

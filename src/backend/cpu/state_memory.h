@@ -34,7 +34,7 @@ struct StateLayout {
   struct KvLayer {
     bool is_windowed;
     int64_t offset;
-    int head_size;  // padded
+    HeadShape head;
   };
 
   explicit StateLayout(const graph::Graph& graph);

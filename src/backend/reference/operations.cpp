@@ -5,7 +5,10 @@
 #include <numbers>
 #include <numeric>
 
+#include "backend/kv_format.h"
 #include "backend/segment_rows.h"
+#include "base/floats.h"
+#include "base/integers.h"
 
 namespace scoria::reference {
 namespace {
@@ -60,6 +63,23 @@ std::vector<double> unit_length(const float* head, int size) {
   std::vector<double> unit(size);
   for (int i = 0; i < size; ++i) unit[i] = head[i] / length;
   return unit;
+}
+
+// Mixed back again, so that attention need not know.
+Row through_codes(const Row& heads, int head_size, int bits) {
+  Row output;
+  for (auto first = heads.begin(); first != heads.end(); first += head_size) {
+    Row head(first, first + head_size);
+    head.resize(round_up(head_size, kKvGroupSize));
+    mix_groups(head);
+    for (size_t at = 0; at < head.size(); at += kKvGroupSize) {
+      const KvGroup group = quantize_group(&head[at], bits);
+      for (int i = 0; i < kKvGroupSize; ++i) head[at + i] = f16_to_float(group.scale) * group.codes[i];
+    }
+    mix_groups(head);
+    output.insert(output.end(), head.begin(), head.begin() + head_size);
+  }
+  return output;
 }
 
 }  // namespace
@@ -139,7 +159,7 @@ Row softmax(const Row& input, float temperature) {
 // A row that is not finite gives NaN as its entropy, and token 0.
 Row draw(const Row& probabilities, const Denoising& denoising, int position) {
   if (!std::ranges::all_of(probabilities, [](float p) { return std::isfinite(p); }))
-    return {NAN, 0, probabilities[0]};
+    return {NAN, 0, probabilities[0], 0};
   const uint64_t key = noise_key(denoising.seed, position);
   double entropy = 0;
   int32_t best = 0;
@@ -156,7 +176,9 @@ Row draw(const Row& probabilities, const Denoising& denoising, int position) {
       best_score = score;
     }
   }
-  return {static_cast<float>(entropy), static_cast<float>(best), probabilities[best]};
+  const auto likeliest = std::ranges::max_element(probabilities) - probabilities.begin();
+  return {static_cast<float>(entropy), static_cast<float>(best), probabilities[best],
+          static_cast<float>(likeliest)};
 }
 
 Row add(const Row& left, const Row& right, float scale) {
@@ -251,6 +273,13 @@ Row gated_delta(const Row& input, const Row& decay, const Row& strength, const g
     }
   }
   return output;
+}
+
+KvEntry as_stored(const KvEntry& entry, const graph::KvState& state) {
+  const KvFormat format = KvFormat::of(state);
+  if (!format.is_quantized()) return entry;
+  return {.key = through_codes(entry.key, state.head_size, format.key_bits),
+          .value = through_codes(entry.value, state.head_size, format.value_bits)};
 }
 
 Row attention(const Row& query, std::span<const KvEntry* const> visible, const graph::KvState& state,

@@ -37,6 +37,9 @@ struct KvEntry {
   Row value;
 };
 
+// What remains of them in the state's format. 16 bits count as exact.
+KvEntry as_stored(const KvEntry& entry, const graph::KvState& state);
+
 Row attention(const Row& query, std::span<const KvEntry* const> visible, const graph::KvState& state,
               float scale, const std::vector<float>* sinks = nullptr);
 

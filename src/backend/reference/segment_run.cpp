@@ -130,7 +130,8 @@ class SegmentRun {
     invariant(!op.query_norm && !op.key_norm && !op.value_norm && !op.rotation, "the graph is unfused");
     const graph::KvState& state = graph_.states[op.state];
     for (int i = 0; i < segment_.tokens.size() && op.key; ++i) {
-      entry(op.state, segment_.start + i) = {.key = values_[*op.key][i], .value = values_[*op.value][i]};
+      entry(op.state, segment_.start + i) =
+          as_stored({.key = values_[*op.key][i], .value = values_[*op.value][i]}, state);
     }
     const VisibleKeys keys = VisibleKeys::of(segment_, state.window);
     return each_row(segment_.tokens.size(), [&](int i) {

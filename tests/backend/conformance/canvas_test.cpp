@@ -60,9 +60,11 @@ TEST_P(Canvas, DrawsWhatTheReferenceDraws) {
       EXPECT_NEAR(drawn[0], row.features[0], bound * (1 + row.features[0]));
       EXPECT_EQ(drawn[1], row.features[1]);
       EXPECT_NEAR(drawn[2], row.features[2], bound * row.features[2]);
+      EXPECT_EQ(drawn[3], row.features[3]);
     }
     EXPECT_EQ(found.at({0, 0}).features[1], width / 3);
-    EXPECT_EQ(found.at({0, 1}).features, (std::vector<float>{0, static_cast<float>(width / 2), 1}));
+    const auto certain = static_cast<float>(width / 2);
+    EXPECT_EQ(found.at({0, 1}).features, (std::vector<float>{0, certain, 1, certain}));
     EXPECT_TRUE(is_identical(play(*open(5), graph, one_at_a_time(script)), found));
   }
 }
@@ -75,7 +77,7 @@ TEST_P(Canvas, ARowThatIsNotFiniteHasNoEntropyAndAValidToken) {
   script.sequences[2].inputs[2 * kWidth - 1] = INFINITY;
   for (const auto& [id, row] : play(*backend, graph, script)) {
     EXPECT_EQ(std::isfinite(row.features[0]), id.position != 1) << id.sequence << ", " << id.position;
-    EXPECT_TRUE(row.features[1] >= 0 && row.features[1] < kWidth) << row.features[1];
+    for (const float token : {row.features[1], row.features[3]}) EXPECT_TRUE(token >= 0 && token < kWidth);
   }
 }
 

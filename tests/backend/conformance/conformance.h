@@ -72,6 +72,7 @@ class Steps : public Conformance {};
 class Images : public Conformance {};
 class Canvas : public Conformance {};
 class Attached : public Conformance {};
+class QuantizedKv : public Conformance {};
 
 ::testing::AssertionResult is_close(const Transcript& found, const Transcript& expected, double tolerance);
 
@@ -98,4 +99,5 @@ inline std::string variant_name(const ::testing::TestParamInfo<Variant>& info) {
   INSTANTIATE_TEST_SUITE_P(prefix, Images, ::testing::ValuesIn(variants), variant_name);      \
   INSTANTIATE_TEST_SUITE_P(prefix, Canvas, ::testing::ValuesIn(variants), variant_name);      \
   INSTANTIATE_TEST_SUITE_P(prefix, Attached, ::testing::ValuesIn(variants), variant_name);    \
+  INSTANTIATE_TEST_SUITE_P(prefix, QuantizedKv, ::testing::ValuesIn(variants), variant_name); \
   INSTANTIATE_TEST_SUITE_P(prefix, Steps, ::testing::ValuesIn(variants), variant_name)

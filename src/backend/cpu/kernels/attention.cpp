@@ -1,4 +1,4 @@
-// Attention over one split of keys, as two float products with a softmax between them. A few queries read f16
+// Attention over one split of keys, as two float products with a softmax between them. A few queries read
 // pages directly, and many expand them first. Both ways round alike.
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/attention.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backend/cpu/kernels/float_panel-inl.h"
+#include "backend/cpu/kernels/kv_codes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
@@ -18,8 +18,20 @@ constexpr int kSplitPages = kSplitKeys / kPageTokens;
 constexpr int kPagesPerExpansion = kExpandedColumns / kPageTokens;
 constexpr int kMostDirectRows = 8;
 constexpr int kPageBlockBytes = kPageTokens * kBlockColumns * 2;
+constexpr int kExpandedBlockBytes = kPageTokens * kBlockColumns * sizeof(float);
+
+void store_codes(const float* key, const float* value, const HeadPages& head, int position) {
+  const auto [key_bits, value_bits] = head.format;
+  for (int block = 0; block < head.size / kKvGroupSize; ++block) {
+    pack_keys(quantize_group(key + block * kKvGroupSize, key_bits), key_bits, position % kPageTokens,
+              head.keys(position / kPageTokens) + block * head.key_block_bytes());
+    pack_values(quantize_group(value + block * kKvGroupSize, value_bits), value_bits, position % kPageTokens,
+                head.values(position / kPageTokens) + block * head.value_block_bytes());
+  }
+}
 
 void store(const float* key, const float* value, const HeadPages& head, int position) {
+  if (head.format.is_quantized()) return store_codes(key, value, head, position);
   const int token = position % kPageTokens;
   auto* keys = as<hwy::float16_t>(head.keys(position / kPageTokens)) + token;
   auto* values = as<hwy::float16_t>(head.values(position / kPageTokens)) + token * kLanes;
@@ -38,23 +50,31 @@ class Split {
   explicit Split(const SplitAttention& split)
       : s_(split),
         blocks_(split.head.size / kBlockColumns),
+        key_block_bytes_(split.head.key_block_bytes()),
+        value_block_bytes_(split.head.value_block_bytes()),
         first_page_(split.begin / kPageTokens),
         key_limit_(kSplitKeys - split.begin % kSplitKeys),
         keys_(visible_to(split.rows - 1)),
         pages_(ceil_div(keys_, kPageTokens)),
         prefetch_share_(
-            round_up(ceil_div(kPagesPerExpansion * kPageBlockBytes, ceil_div(split.rows, kFloatTileRows)),
+            round_up(ceil_div(kPagesPerExpansion * key_block_bytes_, ceil_div(split.rows, kFloatTileRows)),
                      kCacheLine)) {}
 
   void attend() {
-    const bool direct = s_.rows <= kMostDirectRows;
-    if (direct) list_reads();
-    direct ? score_directly() : score_expanded();
-    for (int row = 0; row < s_.rows; ++row) softmax(row);
-    direct ? mix_directly() : mix_expanded();
+    if (s_.rows > kMostDirectRows) {
+      score_expanded();
+      weigh();
+      mix_expanded();
+      return;
+    }
+    list_reads();
+    is_quantized() ? score_codes() : score_directly();
+    weigh();
+    is_quantized() ? mix_codes() : mix_directly();
   }
 
  private:
+  bool is_quantized() const { return s_.head.format.is_quantized(); }
   int position_of(int row) const { return s_.first_position + row / s_.group; }
   int visible_to(int row) const {
     return std::clamp(s_.visible.end(position_of(row)) - s_.begin, 0, key_limit_);
@@ -62,9 +82,11 @@ class Split {
   int behind_window_of(int row) const {
     return std::clamp(s_.visible.begin(position_of(row)) - s_.begin, 0, keys_);
   }
-  const std::byte* keys(int page) const { return s_.head.keys(first_page_ + page); }
+  const std::byte* keys(int page, int block = 0) const {
+    return s_.head.keys(first_page_ + page) + block * key_block_bytes_;
+  }
   const std::byte* values(int page, int block = 0) const {
-    return s_.head.values(first_page_ + page) + block * kPageBlockBytes;
+    return s_.head.values(first_page_ + page) + block * value_block_bytes_;
   }
   const std::byte* query(int row, int block) const {
     return s_.queries + kFloatTiling.offset(row, blocks_) + block * kFloatTiling.block_bytes();
@@ -122,12 +144,64 @@ class Split {
     }
   }
 
+  // Asks for as much of the four pages from reads_[next] on as block `block` of `page` is of its four.
+  void prefetch_codes(int next, int page, int block, int block_bytes) const {
+    for (const std::byte* ahead : ahead_of(next, (page % kStrips * blocks_ + block) * block_bytes))
+      prefetch_range(ahead, block_bytes / kStrips);
+  }
+
+  void score_codes() const {
+    BlockUnpacker unpacker;
+    for (int page = 0; page < pages_; ++page) {
+      for (int block = 0; block < blocks_; ++block) {
+        prefetch_codes(page / kStrips * kStrips + kStrips, page, block, key_block_bytes_);
+        const CodePanel codes = unpacker.keys(keys(page, block), s_.head.format.key_bits);
+        for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+          multiply_panel<KeyCodes, count>(
+              codes, {kBlockColumns, query(row, block), as<float>(scores(row, page)), kLanes, block > 0});
+        });
+      }
+    }
+  }
+
+  void mix_codes() const {
+    BlockUnpacker unpacker;
+    for (int page = 0; page < pages_; ++page) {
+      const int count_in_page = std::min(kPageTokens, keys_ - page * kPageTokens);
+      for (int block = 0; block < blocks_; ++block) {
+        prefetch_codes(round_up(pages_, kStrips) + page / kStrips * kStrips + kStrips, page, block,
+                       value_block_bytes_);
+        const CodePanel codes = unpacker.values(values(page, block), s_.head.format.value_bits);
+        for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
+          multiply_panel<ValueCodes, count>(codes,
+                                            {count_in_page, scores(row, page), partial(row) + block * kLanes,
+                                             partial_floats(s_.head.size), page > 0});
+        });
+      }
+    }
+  }
+
+  void expand_keys(const std::byte* first_block, int columns) const {
+    if (!is_quantized()) return expand_panel<PageGroup>({first_block}, columns, s_.expansion);
+    BlockUnpacker unpacker;
+    for (int i = 0; i < columns / kBlockColumns; ++i) {
+      expand_panel<KeyCodes>(unpacker.keys(first_block + i * key_block_bytes_, s_.head.format.key_bits),
+                             kBlockColumns, s_.expansion + i * kExpandedBlockBytes);
+    }
+  }
+
+  void expand_values(const std::byte* block, std::byte* out) const {
+    if (!is_quantized()) return expand_panel<PageGroup>({block}, kPageTokens, out);
+    BlockUnpacker unpacker;
+    expand_panel<ValueCodes>(unpacker.values(block, s_.head.format.value_bits), kPageTokens, out);
+  }
+
   void score_expanded() const {
     for (int page = 0; page < pages_; ++page) {
       for (int first = 0; first < s_.head.size; first += kExpandedColumns) {
         const int columns = std::min(kExpandedColumns, s_.head.size - first);
-        const int64_t offset = first / kBlockColumns * kPageBlockBytes;
-        expand_panel<PageGroup>({keys(page) + offset}, columns, s_.expansion);
+        const int64_t offset = first / kBlockColumns * key_block_bytes_;
+        expand_keys(keys(page) + offset, columns);
         const std::byte* ahead = (page + 1 < pages_ ? keys(page + 1) : values(0)) + offset;
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           prefetch_range(ahead + row / kFloatTileRows * prefetch_share_, prefetch_share_);
@@ -144,8 +218,7 @@ class Split {
       const int columns = std::min(kExpandedColumns, keys_ - page * kPageTokens);
       for (int block = 0; block < blocks_; ++block) {
         for (int i = 0; i * kPageTokens < columns; ++i) {
-          expand_panel<PageGroup>({values(page + i, block)}, kPageTokens,
-                                  s_.expansion + i * 2 * kPageBlockBytes);
+          expand_values(values(page + i, block), s_.expansion + i * kExpandedBlockBytes);
         }
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           multiply_panel<ExpandedGroup, count>({s_.expansion},
@@ -154,6 +227,10 @@ class Split {
         });
       }
     }
+  }
+
+  void weigh() const {
+    for (int row = 0; row < s_.rows; ++row) softmax(row);
   }
 
   // Turns a row's scores into weights. Keys that it must not see get zero, which changes no sum.
@@ -193,6 +270,8 @@ class Split {
 
   const SplitAttention s_;
   const int blocks_;  // of a head
+  const int key_block_bytes_;
+  const int value_block_bytes_;
   const int first_page_;
   const int key_limit_;  // from `begin` to the end of the split
   const int keys_;       // that the last query sees

@@ -53,7 +53,7 @@ using ExpandedGroup = F32Group<DensePanel>;
 using PageGroup = F16Group<DensePanel>;
 
 struct PanelProduct {
-  int columns;              // whole blocks, unless the panel is dense
+  int columns;              // whole blocks, if the panel is striped
   const std::byte* inputs;  // the first row's record for the first block
   float* sums;
   int64_t sums_stride;
@@ -114,7 +114,7 @@ HWY_NOINLINE void multiply_panel(typename Group::Panel panel, const PanelProduct
       }
     }
   }
-  if constexpr (std::is_same_v<typename Group::Panel, DensePanel>) {
+  if constexpr (!std::is_same_v<typename Group::Panel, StripedPanel>) {
     for (int column = 0; column < product.columns - whole; ++column) {
       add_column(Group(panel), 0, column, inputs_at(whole), sums);
     }

@@ -9,11 +9,13 @@
 #include <vector>
 
 #include "backend/cpu/packed_matrix.h"
+#include "backend/kv_format.h"
 #include "backend/segment_rows.h"
 
 namespace scoria::cpu {
 
-static_assert(kPageTokens == kLanes && kBlockColumns == kLanes && graph::kColumnAlignment % kLanes == 0);
+static_assert(kPageTokens == kLanes && kKvGroupSize == kLanes && kBlockColumns == kLanes &&
+              graph::kColumnAlignment % kLanes == 0);
 
 // Room for a run of weights, keys or values that is unpacked once for many rows. Half of an L1 cache.
 inline constexpr int kExpansionBytes = 18 * 1024;
@@ -25,10 +27,12 @@ struct Tiling {
   int record_bytes;
 
   int64_t block_bytes() const { return int64_t{tile_rows} * record_bytes; }
-  int64_t bytes(int rows, int blocks) const { return ceil_div(rows, tile_rows) * block_bytes() * blocks; }
+  // Rows as long as a vocabulary would put the same columns of every tile into the same sets of the cache.
+  int64_t tile_bytes(int blocks) const { return block_bytes() * (blocks < 4096 ? blocks : blocks + 5); }
+  int64_t bytes(int rows, int blocks) const { return ceil_div(rows, tile_rows) * tile_bytes(blocks); }
   // Of the row's first record.
   int64_t offset(int row, int blocks) const {
-    return row / tile_rows * block_bytes() * blocks + row % tile_rows * record_bytes;
+    return row / tile_rows * tile_bytes(blocks) + row % tile_rows * record_bytes;
   }
 };
 
@@ -92,17 +96,26 @@ struct RowKernels {
 // Keys that share a softmax maximum. Splits start at multiples of this position.
 inline constexpr int kSplitKeys = 256;
 
-// One KV head of one sequence. In each page it has f16 keys as [dimension][token], then f16 values as
-// [block of dimensions][token][dimension of the block]. Both are panels.
-struct HeadPages {
+// One KV head in a page: its keys as [dimension][token], then its values as
+// [block of dimensions][token][dimension of the block]. Both are panels, of f16 or of codes.
+struct HeadShape {
+  int size;  // rounded up to whole blocks
+  KvFormat format;
+
+  int key_block_bytes() const { return kPageTokens * kv_group_bytes(format.key_bits); }
+  int value_block_bytes() const { return kPageTokens * kv_group_bytes(format.value_bits); }
+  int64_t key_bytes() const { return int64_t{size} / kBlockColumns * key_block_bytes(); }
+  int64_t bytes() const { return key_bytes() + int64_t{size} / kBlockColumns * value_block_bytes(); }
+};
+
+// One KV head of one sequence.
+struct HeadPages : HeadShape {
   std::byte* first;  // in page 0
   int64_t page_bytes;
   const int32_t* pages;
-  int size;  // of the head, rounded up to whole blocks
 
-  static constexpr int64_t half_bytes(int size) { return int64_t{size} * kPageTokens * 2; }
   std::byte* keys(int page) const { return first + pages[page] * page_bytes; }
-  std::byte* values(int page) const { return keys(page) + half_bytes(size); }
+  std::byte* values(int page) const { return keys(page) + key_bytes(); }
 };
 
 // A query's attention over some keys is `size` weighted sums of values, then the largest score, then the sum
@@ -127,7 +140,7 @@ struct SplitAttention {
 
 struct AttentionKernels {
   Tiling tiling;
-  // `key` and `value` have head.size floats.
+  // `key` and `value` have head.size floats, which are mixed already if the format is quantized.
   void (*store)(const float* key, const float* value, const HeadPages& head, int position);
   void (*attend)(const SplitAttention& split);
   // Makes `total` cover the keys of `partial` too.
