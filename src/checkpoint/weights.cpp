@@ -30,7 +30,9 @@ MatrixPtr Weights::count_and_make(const MatrixRequest& request) {
          kMaxMatrixValues);
   }
   matrix_values_ += *values;
-  return make_matrix(request);
+  MatrixPtr made = make_matrix(request);
+  inventory.matrices[request.module] = {made, request.count, request.kind == MatrixKind::router};
+  return made;
 }
 
 VectorPtr Weights::array(const std::string& name, const std::vector<int64_t>& shape, VectorKind kind) {
@@ -40,7 +42,9 @@ VectorPtr Weights::array(const std::string& name, const std::vector<int64_t>& sh
          kMaxVectorValues);
   }
   vector_values_ += *size;
-  return std::make_shared<const std::vector<float>>(make_array(name, shape, kind));
+  auto made = std::make_shared<const std::vector<float>>(make_array(name, shape, kind));
+  inventory.arrays[name] = {shape, made};
+  return made;
 }
 
 WeightFormat Weights::converted_format(const MatrixRequest& request, const Quantization& quantization,

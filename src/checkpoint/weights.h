@@ -7,6 +7,7 @@
 
 #include "base/folder.h"
 #include "checkpoint/config.h"
+#include "checkpoint/inventory.h"
 #include "checkpoint/matrix.h"
 #include "checkpoint/quantization.h"
 
@@ -50,6 +51,8 @@ class Weights {
   virtual void finish() const {}
 
   int64_t parameter_count() const { return matrix_values_ + vector_values_; }
+
+  Inventory inventory;
 
  protected:
   struct MatrixRequest {

@@ -218,7 +218,7 @@ class Stack {
 
 }  // namespace
 
-Architecture gemma4(const Config& config, Weights& weights) {
+Parts gemma4(const Config& config, Weights& weights, const Wanted& wanted) {
   nn::DecoderSpec spec =
       nn::read_decoder(config, {.context_length = 131072, .head_size = 256, .tied_head = true});
   if (config.find_text("use_bidirectional_attention") == "all") {
@@ -226,11 +226,12 @@ Architecture gemma4(const Config& config, Weights& weights) {
   }
   spec.attention.input_biases = spec.attention.output_bias = flag(config, "attention_bias");
   spec.embedding_scale = std::sqrt(static_cast<float>(spec.hidden_size));
+  spec.takes_inputs = wanted.images;
   spec.logit_cap = config.find_number("final_logit_softcapping", 1e-3, 1e6);
   spec.end_markers = {"<eos>", "<turn|>", "<|tool_response>"};
   for (const char* module : {"vision_tower", "embed_vision", "audio_tower", "embed_audio"})
     weights.skip(module);
-  return nn::decoder(weights, spec, Stack(config, spec));
+  return {nn::decoder(weights, spec, Stack(config, spec))};
 }
 
 }  // namespace scoria::models

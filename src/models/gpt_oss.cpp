@@ -28,6 +28,11 @@ ExpertStack every_other_row(const ExpertStack& stack, int first) {
   return {.weight = select_rows(stack.weight, first, 1, 2), .bias = std::move(bias)};
 }
 
+void enter_as_mlx(Inventory& inventory, const std::string& module, const ExpertStack& stack, int64_t count) {
+  inventory.matrices[module] = {stack.weight, count};
+  inventory.arrays[module + ".bias"] = {{count, stack.weight->rows / count}, stack.bias};
+}
+
 Value mixture(Network& net, const std::string& module, Value input, const nn::ExpertsSpec& spec) {
   const auto stack = [&](const char* name, int64_t rows, int64_t columns) {
     return read_stack(net.weights, module + ".experts." + name, spec.count, rows, columns);
@@ -44,9 +49,14 @@ Value mixture(Network& net, const std::string& module, Value input, const nn::Ex
     gate = stack("gate_proj", width, hidden_size);
     up = stack("up_proj", width, hidden_size);
   }
+  const ExpertStack down = stack("down_proj", hidden_size, width);
+  net.weights.inventory.forget(module + ".experts");
+  enter_as_mlx(net.weights.inventory, module + ".experts.gate_proj", gate, spec.count);
+  enter_as_mlx(net.weights.inventory, module + ".experts.up_proj", up, spec.count);
+  enter_as_mlx(net.weights.inventory, module + ".experts.down_proj", down, spec.count);
   const Value routes = nn::route(net, module + ".router", input, spec);
-  return net.graph.experts(input, routes, spec.count, std::move(gate), std::move(up),
-                           stack("down_proj", hidden_size, width), spec.mlp.activation);
+  return net.graph.experts(input, routes, spec.count, std::move(gate), std::move(up), down,
+                           spec.mlp.activation);
 }
 
 }  // namespace

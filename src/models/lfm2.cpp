@@ -95,7 +95,11 @@ Architecture lfm2_moe(const Config& config, Weights& weights) {
         if (index < dense_layers) {
           nn::MlpSpec mlp = nn::read_silu_mlp(config);
           if (weights.lacks(module + ".gate_proj.weight")) mlp.names = kMlpNames;  // mlx-lm renames them
-          return nn::gated_mlp(net, module, input, mlp);
+          const Value output = nn::gated_mlp(net, module, input, mlp);
+          weights.inventory.rename_matrix(module + kMlpNames.gate, module + ".gate_proj");
+          weights.inventory.rename_matrix(module + kMlpNames.up, module + ".up_proj");
+          weights.inventory.rename_matrix(module + kMlpNames.down, module + ".down_proj");
+          return output;
         }
         if (has_choice_biases) {
           experts.routing.choice_biases =

@@ -14,6 +14,8 @@
 
 namespace scoria {
 
+struct Inventory;
+
 namespace vision {
 class Vision;
 }
@@ -32,6 +34,8 @@ struct LoadOptions {
   // Where to find a draft head: in the checkpoint itself, or in a checkpoint that holds only one.
   bool mtp = false;
   std::filesystem::path draft_head;
+
+  Inventory* inventory = nullptr;  // receives the tensors that the model took
 };
 
 // What the checkpoint recommends, within the ranges that the sampler takes. One that asks for greedy
@@ -88,5 +92,8 @@ struct Model {
 // With random weights, the folder's path may also name a bare config file. Reads headers and small
 // vectors only: the graph's matrices keep the files open and are read when a back end compiles it.
 Model load_model(const Folder& folder, const LoadOptions& options);
+
+// Whether the checkpoint is one for LoadOptions::draft_head, and not a whole model.
+bool is_draft_head(const Folder& folder, const LoadOptions& options);
 
 }  // namespace scoria

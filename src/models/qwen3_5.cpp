@@ -116,7 +116,7 @@ float norm_offset(const Weights& weights, const std::vector<bool>& is_delta) {
 
 }  // namespace
 
-Architecture qwen3_5(const Config& config, Weights& weights) {
+Parts qwen3_5(const Config& config, Weights& weights, const Wanted& wanted) {
   nn::DecoderSpec spec =
       nn::read_decoder(config, {.context_length = 32768, .head_size = 256, .rope = {.rotated_share = 0.25}});
   refuse_other_attention(config);
@@ -127,6 +127,8 @@ Architecture qwen3_5(const Config& config, Weights& weights) {
       });
   spec.norm_offset = norm_offset(weights, is_delta);
   spec.end_markers = {"<|im_end|>", "<|endoftext|>"};
+  spec.takes_inputs = wanted.images;
+  if (wanted.images) spec.attention.rotation = nn::with_interleaved_axes(config, spec.attention.rotation);
   const DeltaSpec delta = read_delta(config);
 
   std::optional<nn::ExpertsSpec> experts;
@@ -137,7 +139,7 @@ Architecture qwen3_5(const Config& config, Weights& weights) {
       nn::read_silu_mlp(config, experts ? "shared_expert_intermediate_size" : "intermediate_size");
   for (const char* module : {"visual", "vision_tower", "mtp"}) weights.skip(module);
 
-  return nn::decoder(weights, spec, [&](Network& net, int index, const std::string& layer, Value x) {
+  return {nn::decoder(weights, spec, [&](Network& net, int index, const std::string& layer, Value x) {
     Value input = nn::rms_norm(net, layer + ".input_layernorm", x);
     x = net.graph.add(x, is_delta[index] ? delta_net(net, layer + ".linear_attn", input, delta)
                                          : gated_attention(net, layer + ".self_attn", input, spec.attention));
@@ -145,7 +147,7 @@ Architecture qwen3_5(const Config& config, Weights& weights) {
     if (!experts) return net.graph.add(x, nn::gated_mlp(net, layer + ".mlp", input, mlp));
     x = net.graph.add(x, shared_expert(net, layer + ".mlp.shared_expert", input, mlp));
     return net.graph.add(x, nn::sparse_mlp(net, layer + ".mlp", input, *experts));
-  });
+  })};
 }
 
 }  // namespace scoria::models

@@ -3,11 +3,21 @@
 namespace scoria::models {
 namespace {
 
+template <TextFamily Build>
+Parts text_only(const Config& config, Weights& weights, const Wanted& /*wanted*/) {
+  return {Build(config, weights)};
+}
+
 constexpr std::pair<std::string_view, Family*> kFamilies[] = {
-    {"llama", llama},     {"qwen2", qwen2},         {"qwen3", qwen3},   {"qwen3_moe", qwen3_moe},
-    {"qwen3_5", qwen3_5}, {"qwen3_5_moe", qwen3_5}, {"gemma4", gemma4}, {"gpt_oss", gpt_oss},
-    {"lfm2", lfm2},       {"lfm2_moe", lfm2_moe},
+    {"llama", text_only<llama>}, {"qwen2", text_only<qwen2>},
+    {"qwen3", text_only<qwen3>}, {"qwen3_moe", text_only<qwen3_moe>},
+    {"qwen3_5", qwen3_5},        {"qwen3_5_moe", qwen3_5},
+    {"gemma4", gemma4},          {"gpt_oss", text_only<gpt_oss>},
+    {"lfm2", text_only<lfm2>},   {"lfm2_moe", text_only<lfm2_moe>},
 };
+
+constexpr std::pair<std::string_view, Family*> kDraftHeads[] = {{"qwen3_5_mtp", qwen3_5},
+                                                                {"gemma4_assistant", gemma4}};
 
 }  // namespace
 
@@ -20,6 +30,14 @@ Family& find_family(const Config& config) {
     known += (known.empty() ? "" : ", ") + std::string(name);
   }
   config.refuse(ErrorKind::unsupported, "model_type", "a supported family: " + known);
+}
+
+Family* find_drafted_family(const Config& config) {
+  const std::string model_type = config.text("model_type");
+  for (const auto& [name, family] : kDraftHeads) {
+    if (model_type == name) return family;
+  }
+  return nullptr;
 }
 
 }  // namespace scoria::models

@@ -1,6 +1,7 @@
 // The model families. Each is one file that defines one of the functions below.
 #pragma once
 
+#include "models/model.h"
 #include "nn/decoder.h"
 
 namespace scoria::models {
@@ -8,19 +9,44 @@ namespace scoria::models {
 using nn::Architecture;
 
 // `config` holds the language model's settings. A family refuses those that it does not run.
-using Family = Architecture(const Config& config, Weights& weights);
+using TextFamily = Architecture(const Config& config, Weights& weights);
 
-Family llama;
-Family qwen2;
-Family qwen3;
-Family qwen3_moe;
+TextFamily llama;
+TextFamily qwen2;
+TextFamily qwen3;
+TextFamily qwen3_moe;
+TextFamily gpt_oss;
+TextFamily lfm2;
+TextFamily lfm2_moe;
+
+// A checkpoint that holds a draft head and nothing else.
+struct HeadCheckpoint {
+  Config config;  // the whole of config.json
+  std::unique_ptr<Weights> weights;
+};
+
+// What a load asks for beyond text. A family passes over what it cannot give.
+struct Wanted {
+  bool images = false;  // rows of the prompt may be given
+  bool own_head = false;
+  const HeadCheckpoint* head = nullptr;
+};
+
+struct Parts {
+  Architecture architecture;
+  std::optional<DraftHead> draft_head;
+  std::optional<Diffusion> diffusion;
+};
+
+using Family = Parts(const Config& config, Weights& weights, const Wanted& wanted);
+
 Family qwen3_5;
 Family gemma4;
-Family gpt_oss;
-Family lfm2;
-Family lfm2_moe;
 
 // The family of the config's model_type.
 Family& find_family(const Config& config);
+
+// If the config is of a draft head, the family that it guesses for, and otherwise null.
+Family* find_drafted_family(const Config& config);
 
 }  // namespace scoria::models

@@ -106,9 +106,10 @@ Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& lay
       tied && weights.lacks("model.embed_tokens.weight") && !weights.lacks("lm_head.weight");
   const MatrixPtr embedding =
       weights.matrix(only_head ? "lm_head" : "model.embed_tokens", spec.vocabulary_size, spec.hidden_size);
+  if (only_head) weights.inventory.rename_matrix("lm_head", "model.embed_tokens");
   if (tied) weights.skip("lm_head");
 
-  Value x = net.graph.embed(embedding, spec.embedding_scale);
+  Value x = net.graph.embed(embedding, spec.embedding_scale, /*keep_on_host=*/false, spec.takes_inputs);
   for (int index = 0; index < spec.layers; ++index)
     x = layer(net, index, formatted("model.layers.{}", index), x);
   x = rms_norm(net, spec.final_norm, net.graph.select_outputs(x));

@@ -27,6 +27,7 @@ struct DecoderSpec {
   // These are the family's to change.
   float norm_offset = 0;
   float embedding_scale = 1;
+  bool takes_inputs = false;  // as in graph::Embed
   std::string final_norm = "model.norm";
   std::optional<float> logit_cap;
   std::vector<std::string> end_markers;

@@ -61,6 +61,11 @@ Value route(Network& net, const std::string& module, Value input, const ExpertsS
 Value experts(Network& net, const std::string& module, const std::string& stacked, Value input, Value routes,
               const ExpertsSpec& spec) {
   const auto [gate, up, down] = read_stacks(net.weights, module, stacked, net.graph.width(input), spec);
+  Inventory& inventory = net.weights.inventory;
+  inventory.forget(module);
+  inventory.matrices[stacked + ".gate_proj"] = {gate, spec.count};
+  inventory.matrices[stacked + ".up_proj"] = {up, spec.count};
+  inventory.matrices[stacked + ".down_proj"] = {down, spec.count};
   return net.graph.experts(input, routes, spec.count, {gate}, {up}, {down}, spec.mlp.activation);
 }
 

@@ -33,7 +33,9 @@ VectorPtr rescaled(const VectorPtr& vector, float scale, float offset) {
 
 graph::Norm read_norm(Network& net, const std::string& module, int size) {
   const VectorPtr stored = net.weights.vector(module + ".weight", size, Weights::VectorKind::gain);
-  return {.weight = rescaled(stored, 1, net.norm_offset), .epsilon = net.norm_epsilon};
+  const VectorPtr gains = rescaled(stored, 1, net.norm_offset);
+  net.weights.inventory.arrays[module + ".weight"].values = gains;
+  return {.weight = gains, .epsilon = net.norm_epsilon};
 }
 
 Value rms_norm(Network& net, const std::string& module, Value input) {
@@ -48,8 +50,9 @@ bool has_pytorch_layout(const Weights& weights, const std::string& module) {
 Value convolution(Network& net, const std::string& module, Value input, int taps, bool silu) {
   std::vector<int64_t> shape = {net.graph.width(input), taps, 1};
   if (has_pytorch_layout(net.weights, module)) std::swap(shape[1], shape[2]);
-  return net.graph.convolution(
-      input, net.weights.array(module + ".weight", shape, Weights::VectorKind::filter), silu);
+  VectorPtr filter = net.weights.array(module + ".weight", shape, Weights::VectorKind::filter);
+  net.weights.inventory.arrays[module + ".weight"].shape = {shape[0], taps, 1};
+  return net.graph.convolution(input, std::move(filter), silu);
 }
 
 Value self_attention(Network& net, const std::string& module, Value input, const AttentionSpec& spec,

@@ -140,6 +140,26 @@ Rope read_rope(const Config& config, int head_size, int context_length, const Ro
   return rope;
 }
 
+graph::Rotation with_interleaved_axes(const Config& config, graph::Rotation rotation) {
+  std::vector<int64_t> shares = {11, 11, 10};
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    const std::optional<Config> settings = config.find_object(key);
+    if (!settings || !settings->has("mrope_section")) continue;
+    shares = settings->integers("mrope_section");
+    if (shares.size() != graph::kPositionAxes)
+      settings->refuse(ErrorKind::invalid_model, "mrope_section", "three numbers");
+    if (settings->find_flag("mrope_interleaved") == false)
+      settings->refuse(ErrorKind::unsupported, "mrope_interleaved", "true");
+  }
+  auto axes = std::make_shared<std::vector<uint8_t>>(rotation.frequencies->size());
+  for (int pair = 0; pair < std::ssize(*axes); ++pair) {
+    const int axis = pair % graph::kPositionAxes;
+    (*axes)[pair] = pair / graph::kPositionAxes < shares[axis] ? axis : 0;
+  }
+  rotation.axes = std::move(axes);
+  return rotation;
+}
+
 graph::Rotation read_layer_rotation(const Config& parameters, int head_size) {
   Frequencies frequencies =
       base_frequencies(parameters.number("rope_theta", kMinTheta, kMaxTheta), head_size / 2);

@@ -25,6 +25,9 @@ struct RopeDefaults {
 // yarn.
 Rope read_rope(const Config& config, int head_size, int context_length, const RopeDefaults& defaults);
 
+// Gives pairs in turn to time, row and column, until the last two have their shares of `mrope_section`.
+graph::Rotation with_interleaved_axes(const Config& config, graph::Rotation rotation);
+
 // Reads the object of one layer type within `rope_parameters`. Its kind is default or proportional.
 graph::Rotation read_layer_rotation(const Config& parameters, int head_size);
 
