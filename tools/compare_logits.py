@@ -40,6 +40,8 @@ from seeded_models import (
 # Of the mean KL divergence, in nats.
 FLOAT_BOUND = 0.002
 QUANTIZED_BOUND = 0.005
+# Of the relative error, on the reference back end.
+REFERENCE_BOUND = 1e-4
 # Near-uniform predictions would meet those bounds whatever the model computed.
 MIN_DISTANCE_FROM_UNIFORM = 1.5
 
@@ -96,6 +98,11 @@ def mean_kl(expected: torch.Tensor, actual: torch.Tensor) -> float:
         log_q = got.to(wanted.device).double().log_softmax(-1)
         total += float((log_p.exp() * (log_p - log_q)).sum())
     return total / len(expected)
+
+
+def relative_error(expected: torch.Tensor, actual: torch.Tensor) -> float:
+    """Of the worst row, in the maximum norm."""
+    return float(((actual - expected).abs().amax(-1) / expected.abs().amax(-1)).max())
 
 
 def distance_from_uniform(logits: torch.Tensor) -> float:

@@ -14,7 +14,7 @@ import transformers
 LOGIT_DEVIATION = 2.5
 ROUTERS = (".gate.weight", "router.weight", "router.proj.weight")
 RESIDUAL_WRITERS = re.compile(
-    r"layers\..*\.(o_proj|out_proj|down_proj|w2|per_layer_projection)(\.weight|.bias)?$"
+    r"(layers\..*|self_conditioning)\.(o_proj|out_proj|down_proj|w2|per_layer_projection)(\.weight|.bias)?$"
 )
 ROUTING_COLUMNS = 16
 E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
@@ -23,6 +23,10 @@ E2M1_VALUES = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 def is_transposed(name: str, family: str) -> bool:
     """Whether the parameter's last two axes are [in, out]."""
     return family == "gpt_oss" and name.endswith(("experts.gate_up_proj", "experts.down_proj"))
+
+
+def is_gemma(family: str) -> bool:
+    return family.startswith(("gemma4", "diffusion_gemma"))
 
 
 def is_matrix(name: str, values: torch.Tensor) -> bool:
@@ -46,7 +50,7 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
         gain = LOGIT_DEVIATION
     elif name.endswith(("q_proj.weight", "q_norm.weight", "q_layernorm.weight")):
         gain = score_deviation
-    if family.startswith("gemma4"):
+    if is_gemma(family):
         # Gemma leaves it to its weights to scale attention's scores down and the router's up.
         if name.endswith("q_norm.weight"):
             gain /= math.sqrt(len(values))
@@ -55,7 +59,7 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
         # Its embedding is large: without gains of either sign, the tied head would only repeat the input.
         elif name.endswith(("embed_tokens.weight", "lm_head.weight")):
             gain = 1
-        elif name.endswith("model.norm.weight"):
+        elif name.endswith(("model.norm.weight", "decoder.norm.weight")):
             return 0, LOGIT_DEVIATION
     elif is_transposed(name, family):
         gain = 3 if name.endswith("gate_up_proj") else 1 / 8  # so that some values reach the clamps
@@ -89,6 +93,9 @@ def seeded_model(config: Mapping[str, Any], device: str = "cpu", score_deviation
     family = config["model_type"]
     generator = torch.Generator(device).manual_seed(0)
     for name, values in model.state_dict().items():
+        if not values.is_floating_point():  # an assistant's order of tokens
+            values.copy_(torch.randperm(len(values), generator=generator, device=device))
+            continue
         values.normal_(*distribution(name, values, family, score_deviation), generator=generator)
         if family.startswith("qwen3_5") and name.endswith("norm.weight") and "linear_attn" not in name:
             # Stored less 1, and on a grid where MLX's converters add that 1 without rounding.
@@ -103,10 +110,11 @@ def steady_routing(model: Any) -> None:
     few swaps outweigh every error of arithmetic.
     """
     family, width = model.config.model_type, model.config.get_text_config().hidden_size
-    embedding_size = 1 if family.startswith("gemma4") else LOGIT_DEVIATION / math.sqrt(width)
+    embedding_size = 1 if is_gemma(family) else LOGIT_DEVIATION / math.sqrt(width)
     parameters = model.state_dict()
-    routers = [values for name, values in parameters.items() if name.endswith(ROUTERS)]
-    for router in routers:
+    # Tied weights have two names.
+    routers = {values.data_ptr(): values for name, values in parameters.items() if name.endswith(ROUTERS)}
+    for router in routers.values():
         router[:, ROUTING_COLUMNS:] = 0
         router *= math.sqrt(width / ROUTING_COLUMNS) / embedding_size
     for name, values in parameters.items():
@@ -116,7 +124,7 @@ def steady_routing(model: Any) -> None:
 
 
 def model_class(settings: Any) -> Any:
-    is_multimodal = hasattr(settings, "text_config")
+    is_multimodal = hasattr(settings, "text_config") and settings.model_type != "gemma4_assistant"
     return transformers.AutoModelForImageTextToText if is_multimodal else transformers.AutoModelForCausalLM
 
 

@@ -1,10 +1,14 @@
 #include "checkpoint/matrix_views.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <mutex>
+#include <utility>
 
 #include "base/error.h"
+#include "base/floats.h"
+#include "base/integers.h"
 
 namespace scoria {
 namespace {
@@ -52,6 +56,85 @@ class SelectedRows final : public Matrix {
   int64_t first_;
   int64_t run_;
   int64_t period_;
+};
+
+class SelectedColumns final : public Matrix {
+ public:
+  SelectedColumns(MatrixPtr source, int64_t first, int64_t count)
+      : Matrix(source->name, source->rows, count, source->format),
+        source_(std::move(source)),
+        first_(first) {}
+
+  void read(int64_t first, int64_t count, RowBuffers out) const override {
+    MatrixRows window;
+    window.read(*source_, first, count);
+    for (int64_t row = 0; row < count; ++row) {
+      const RowBuffers to = at_row(*this, out, row);
+      std::copy_n(window.values(row) + format.value_bytes(first_), format.value_bytes(columns), to.values);
+      std::copy_n(window.scales(row) + format.scale_bytes(first_), format.scale_bytes(columns), to.scales);
+      std::copy_n(window.biases(row) + format.bias_bytes(first_), format.bias_bytes(columns), to.biases);
+    }
+  }
+
+ private:
+  MatrixPtr source_;
+  int64_t first_;
+};
+
+class TransposedAsBf16 final : public Matrix {
+ public:
+  explicit TransposedAsBf16(MatrixPtr source)
+      : Matrix(source->name + " transposed", source->columns, source->rows,
+               WeightFormat::plain(FloatType::bf16)),
+        source_(std::move(source)) {}
+
+  // Every row draws on the whole source. The threads that read first share out its blocks.
+  void read(int64_t first, int64_t count, RowBuffers out) const override {
+    const std::shared_ptr<Whole> whole = hold_for(count);
+    const auto require = [&](int64_t block) {
+      std::call_once(whole->is_filled[block], [&] { fill(block, whole->values.get()); });
+    };
+    for (int64_t block = whole->next_block++; block < blocks(); block = whole->next_block++) require(block);
+    for (int64_t block = 0; block < blocks(); ++block) require(block);
+    std::memcpy(out.values, whole->values.get() + first * columns, count * format.value_bytes(columns));
+  }
+
+ private:
+  struct Whole {
+    Whole(int64_t size, int64_t blocks)
+        : values(std::make_unique_for_overwrite<uint16_t[]>(size)), is_filled(blocks) {}
+
+    std::unique_ptr<uint16_t[]> values;
+    std::vector<std::once_flag> is_filled;
+    std::atomic<int64_t> next_block = 0;
+    int64_t rows_read = 0;
+  };
+
+  int64_t blocks() const { return ceil_div(columns, kRowsPerRead); }
+
+  std::shared_ptr<Whole> hold_for(int64_t count) const {
+    const std::scoped_lock lock(mutex_);
+    if (!whole_) whole_ = std::make_shared<Whole>(rows * columns, blocks());
+    whole_->rows_read += count;
+    return whole_->rows_read < rows ? whole_ : std::exchange(whole_, nullptr);
+  }
+
+  void fill(int64_t block, uint16_t* values) const {
+    const int64_t first = block * kRowsPerRead;
+    const int64_t count = std::min(kRowsPerRead, columns - first);
+    MatrixRows stored;
+    stored.read(*source_, first, count);
+    std::vector<float> floats(count * rows);
+    for (int64_t i = 0; i < count; ++i) stored.dequantize(i, std::span(floats).subspan(i * rows, rows));
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t i = 0; i < count; ++i)
+        values[row * columns + first + i] = float_to_bf16(floats[i * rows + row]);
+    }
+  }
+
+  MatrixPtr source_;
+  mutable std::mutex mutex_;
+  mutable std::shared_ptr<Whole> whole_;
 };
 
 class TransposedStack final : public Matrix {
@@ -148,6 +231,17 @@ MatrixPtr select_rows(MatrixPtr source, int64_t first, int64_t run, int64_t peri
   invariant(first >= 0 && run > 0 && first + run <= period && source->rows % period == 0,
             "the run lies inside whole periods");
   return std::make_shared<SelectedRows>(std::move(source), first, run, period);
+}
+
+MatrixPtr select_columns(MatrixPtr source, int64_t first, int64_t count) {
+  invariant(first >= 0 && count > 0 && first + count <= source->columns, "the columns exist");
+  const int group = std::max(source->format.group_size, 1);
+  if (first % group != 0 || count % group != 0) source = as_floats(std::move(source));
+  return std::make_shared<SelectedColumns>(std::move(source), first, count);
+}
+
+MatrixPtr transposed_as_bf16(MatrixPtr source) {
+  return std::make_shared<TransposedAsBf16>(std::move(source));
 }
 
 MatrixPtr transpose_each(MatrixPtr source, int64_t count) {

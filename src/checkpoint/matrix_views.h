@@ -8,6 +8,13 @@ namespace scoria {
 // Of each `period` rows of `source`, the `run` that start at `first`.
 MatrixPtr select_rows(MatrixPtr source, int64_t first, int64_t run, int64_t period);
 
+// Columns `first` .. `first + count - 1`. Where that would cut a group, they are dequantized.
+MatrixPtr select_columns(MatrixPtr source, int64_t first, int64_t count);
+
+// The transpose of a matrix of any format, rounded to bf16. It is in memory from the first read until as many
+// rows have been read as it has.
+MatrixPtr transposed_as_bf16(MatrixPtr source);
+
 // `source` is `count` float matrices stacked by rows. The result stacks their transposes.
 MatrixPtr transpose_each(MatrixPtr source, int64_t count);
 

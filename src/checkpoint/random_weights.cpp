@@ -23,6 +23,16 @@ class RandomWeights final : public Weights {
   RandomWeights(uint64_t seed, FloatType type, QuantizationRecipe recipe)
       : seed_(seed), type_(type), recipe_(std::move(recipe)) {}
 
+  std::vector<int32_t> permutation(const std::string& name, int size) override {
+    const uint64_t key = key_of(name);
+    std::vector<int32_t> order(size);
+    for (int i = 0; i < size; ++i) {
+      order[i] = i;
+      std::swap(order[i], order[keyed_random(key, i) % (i + 1)]);
+    }
+    return order;
+  }
+
  private:
   uint64_t key_of(std::string_view name) const {
     uint64_t key = seed_;

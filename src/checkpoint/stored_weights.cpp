@@ -1,3 +1,4 @@
+#include <cstring>
 #include <map>
 
 #include "base/error.h"
@@ -32,6 +33,29 @@ class StoredWeights final : public Weights {
         }
       }
     }
+  }
+
+  std::vector<int32_t> permutation(const std::string& name, int size) override {
+    const Tensor tensor = take(name);
+    const int64_t width = tensor.type == "I64" ? 8 : tensor.type == "I32" || tensor.type == "U32" ? 4 : 0;
+    if (width == 0 || tensor.shape != std::vector<int64_t>{size}) {
+      fail(ErrorKind::invalid_model, "tensor {} is {} {}; expected {} integers", describe(tensor),
+           printable(tensor.type), shape_to_string(tensor.shape), size);
+    }
+    std::vector<std::byte> stored(tensor.bytes);
+    tensor.file->read(tensor.offset, stored);
+    std::vector<int32_t> order;
+    std::vector<bool> is_listed(size);
+    for (int64_t offset = 0; offset < tensor.bytes; offset += width) {
+      uint64_t index = 0;
+      std::memcpy(&index, &stored[offset], width);
+      if (index >= is_listed.size() || is_listed[index])
+        fail(ErrorKind::invalid_model, "tensor {} does not list each of 0 to {} once", describe(tensor),
+             size - 1);
+      is_listed[index] = true;
+      order.push_back(static_cast<int32_t>(index));
+    }
+    return order;
   }
 
   bool lacks(const std::string& name) const override { return !unused_.contains(bare_name(name)); }
@@ -132,7 +156,7 @@ class StoredWeights final : public Weights {
     }
     MatrixPtr stored = take_matrix(request);
     check_against_recipe(*stored);
-    return at_load_ ? quantize_at_load(std::move(stored), request) : stored;
+    return at_load_ && !stays_in_floats(module) ? quantize_at_load(std::move(stored), request) : stored;
   }
 
   std::vector<float> make_array(const std::string& name, const std::vector<int64_t>& shape,

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/integers.h"
+#include "checkpoint/tensor_name.h"
 
 namespace scoria {
 namespace {
@@ -47,12 +48,18 @@ VectorPtr Weights::array(const std::string& name, const std::vector<int64_t>& sh
   return made;
 }
 
+bool stays_in_floats(std::string_view module) {
+  const std::string name = bare_name(module);
+  return name.starts_with("visual.") || name.starts_with("vision_tower.") ||
+         name.starts_with("encoder.vision_tower.");
+}
+
 WeightFormat Weights::converted_format(const MatrixRequest& request, const Quantization& quantization,
                                        FloatType type) {
   const WeightFormat usual = quantized_format(quantization, type, ErrorKind::invalid_argument);
   const WeightFormat format = request.kind == MatrixKind::router ? WeightFormat::affine(8, 64, type) : usual;
   const bool has_whole_groups = request.columns % std::max(usual.group_size, format.group_size) == 0;
-  return has_whole_groups ? format : WeightFormat::plain(type);
+  return has_whole_groups && !stays_in_floats(request.module) ? format : WeightFormat::plain(type);
 }
 
 }  // namespace scoria

@@ -41,6 +41,8 @@ class Weights {
   }
   // A small tensor, flattened.
   VectorPtr array(const std::string& name, const std::vector<int64_t>& shape, VectorKind kind);
+  // A tensor of integers that has each of 0 .. size - 1 once.
+  virtual std::vector<int32_t> permutation(const std::string& name, int size) = 0;
 
   // Of a tensor that has not been asked for yet. Random weights lack nothing, and have no shapes.
   virtual bool lacks(const std::string& /*name*/) const { return false; }
@@ -79,7 +81,10 @@ class Weights {
   int64_t vector_values_ = 0;
 };
 
-// Both quantize, if asked, every matrix whose rows are whole groups, as mlx-lm's converter does.
+// Whether converters leave the module in floats whatever is asked for, as mlx-vlm's does a vision tower.
+bool stays_in_floats(std::string_view module);
+
+// Both quantize, if asked, every other matrix whose rows are whole groups, as mlx-lm's converter does.
 std::unique_ptr<Weights> open_stored_weights(const Folder& folder, const Config& config,
                                              const std::optional<Quantization>& quantization);
 // Without `quantization`, matrices take the formats that the config describes.

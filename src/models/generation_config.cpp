@@ -8,6 +8,8 @@
 namespace scoria::models {
 namespace {
 
+constexpr int kMaxDenoisingSteps = 1024;
+
 // A recommendation is no reason to refuse a model.
 template <typename Read>
 auto or_warn(const Read& read) -> decltype(read()) {
@@ -34,6 +36,23 @@ SamplingDefaults read_sampling(const Config& settings) {
   return defaults;
 }
 
+// The defaults are those of transformers.
+void read_denoising(const std::optional<Config>& settings, Diffusion& diffusion) {
+  const auto number = [](const std::optional<Config>& object, const char* key, double min, double usual) {
+    return static_cast<float>(object ? object->find_number(key, min, 1e3).value_or(usual) : usual);
+  };
+  const auto integer = [&](const char* key, int min, int usual) {
+    return settings ? settings->find_integer(key, min, kMaxDenoisingSteps).value_or(usual) : usual;
+  };
+  diffusion.max_steps = integer("max_denoising_steps", 1, 48);
+  diffusion.first_temperature = number(settings, "t_max", 1e-3, 0.8);
+  diffusion.last_temperature = number(settings, "t_min", 0, 0.4);
+  diffusion.entropy_bound =
+      number(settings ? settings->find_object("sampler_config") : std::nullopt, "entropy_bound", 0, 0.1);
+  diffusion.confident_entropy = number(settings, "confidence_threshold", 0, 0.005);
+  diffusion.stable_steps = integer("stability_threshold", 0, 1);
+}
+
 }  // namespace
 
 void read_generation_config(const Config& config, const Folder& folder, Model& model) {
@@ -44,6 +63,7 @@ void read_generation_config(const Config& config, const Folder& folder, Model& m
     settings = sources.emplace_back(Config::read(*folder.open("generation_config.json")));
   }
   if (settings) model.sampling = read_sampling(*settings);
+  if (model.diffusion) read_denoising(settings, *model.diffusion);
 
   std::set<int32_t> end_tokens;
   for (const Config& source : sources) {

@@ -71,7 +71,7 @@ Model load_model(const Folder& folder, const LoadOptions& options) {
   if (!options.draft_head.empty()) head = open_head(config, options);
 
   std::shared_ptr<const vision::Vision> tower;
-  if (options.vision) tower = nullptr;  // the tower
+  if (options.vision) tower = vision::load_vision(config, folder, *weights, options.max_image_tokens);
   models::Parts parts =
       family(config.text_model(), *weights,
              {.images = tower != nullptr, .own_head = options.mtp, .head = head ? &*head : nullptr});

@@ -48,12 +48,23 @@ struct SamplingDefaults {
   std::optional<float> repetition_penalty;
 };
 
-// Guesses from the model's hidden state. Its graph is attached to the model's, and the one feature of each is
-// such a state. A row takes a token and the state of the row that predicted it.
+// A head that scores only the tokens of the likeliest clusters.
+struct TokenClusters {
+  MatrixPtr table;              // [vocabulary, the draft head's own width]
+  std::vector<int32_t> tokens;  // [count, vocabulary / count]
+  int count = 0;
+  int chosen = 0;
+};
+
+// Guesses from the model's hidden state. Its graph is attached to the model's, and the first feature of each
+// is such a state. A row takes a token and the state of the row that predicted it.
 struct DraftHead {
   graph::Graph graph;
-  // An MTP head has a KV state of its own, and must read every row. An assistant only reads the model's.
+  // An MTP head has a KV state of its own, which the model's graph fills for every row that it reads. An
+  // assistant only reads the model's.
   bool keeps_kv = false;
+  // With these the graph has no logits. Its further features are the table's input and the clusters' scores.
+  std::optional<TokenClusters> clusters;
 };
 
 // The canvas graph is attached to the model's, which is the encoder. It takes Sight::whole and, as inputs,

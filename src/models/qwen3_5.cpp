@@ -4,9 +4,7 @@
 #include <cmath>
 
 #include "base/error.h"
-#include "checkpoint/matrix_views.h"
-#include "models/registry.h"
-#include "nn/experts.h"
+#include "models/qwen3_5.h"
 
 namespace scoria::models {
 namespace {
@@ -57,41 +55,9 @@ Value delta_net(Network& net, const std::string& module, Value input, const Delt
                     MatrixKind::mixer_output);
 }
 
-// YaRN lengthens only the dimensions that rotate, so its share of the scores' scale moves to their gains.
-graph::Norm with_rotary_gain(graph::Norm norm, const graph::Rotation& rotation, float gain) {
-  auto weight = std::make_shared<std::vector<float>>(*norm.weight);
-  for (size_t i = 0; i < 2 * rotation.frequencies->size(); ++i) (*weight)[i] *= gain;
-  norm.weight = std::move(weight);
-  return norm;
-}
-
-Value gated_attention(Network& net, const std::string& module, Value input, const nn::AttentionSpec& spec) {
-  const int size = spec.head_size;
-  const int64_t pair = int64_t{2} * size;  // each head has its query, then its gate
-  const MatrixPtr both =
-      net.weights.matrix(module + ".q_proj", spec.query_heads * pair, net.graph.width(input));
-  Value query = net.graph.linear(input, select_rows(both, 0, size, pair));
-  const Value gate = net.graph.linear(input, select_rows(both, size, size, pair));
-  Value key = nn::linear(net, module + ".k_proj", input, int64_t{spec.kv_heads} * size);
-  const Value value = nn::linear(net, module + ".v_proj", input, net.graph.width(key));
-
-  const float scale = 1 / std::sqrt(static_cast<float>(size));
-  query = net.graph.rms_norm(query, with_rotary_gain(nn::read_norm(net, module + ".q_norm", size),
-                                                     spec.rotation, spec.scale / scale));
-  key = net.graph.rms_norm(key, nn::read_norm(net, module + ".k_norm", size));
-  query = net.graph.rope(query, spec.rotation, size);
-  key = net.graph.rope(key, spec.rotation, size);
-  Value mixed = net.graph.attention(query, key, value, size, scale);
-  mixed = net.graph.gated_activation(gate, mixed, Activation::sigmoid);
-  return nn::linear(net, module + ".o_proj", mixed, net.graph.width(input), false, MatrixKind::mixer_output);
-}
-
-// The gate scales the hidden values, not the output, so that the last product can add the residual.
-Value shared_expert(Network& net, const std::string& module, Value input, const nn::MlpSpec& spec) {
-  const Value gate = nn::precise_linear(net, module + "_gate", input, 1, false, MatrixKind::router);
-  const Value hidden =
-      net.graph.gated_activation(gate, nn::mlp_hidden(net, module, input, spec), Activation::sigmoid);
-  return nn::linear(net, module + spec.names.down, hidden, net.graph.width(input));
+Value attention(Network& net, const std::string& module, Value input, const nn::AttentionSpec& spec) {
+  const qwen::KvWeights kv(net, module, net.graph.width(input), spec);
+  return qwen::gated_attention(net, module, input, spec, kv, qwen::declare_state(net.graph, spec));
 }
 
 void refuse_other_attention(const Config& config) {
@@ -131,23 +97,18 @@ Parts qwen3_5(const Config& config, Weights& weights, const Wanted& wanted) {
   if (wanted.images) spec.attention.rotation = nn::with_interleaved_axes(config, spec.attention.rotation);
   const DeltaSpec delta = read_delta(config);
 
-  std::optional<nn::ExpertsSpec> experts;
-  if (config.find_integer("num_experts", 0, graph::kMaxExperts).value_or(0) > 0) {
-    experts = nn::read_experts(config, nn::read_silu_mlp(config, "moe_intermediate_size"));
-  }
-  const nn::MlpSpec mlp =
-      nn::read_silu_mlp(config, experts ? "shared_expert_intermediate_size" : "intermediate_size");
+  const qwen::FeedForward feed_forward(config);
+  const nn::Layer layers = [&](Network& net, int index, const std::string& layer, Value x) {
+    const Value input = nn::rms_norm(net, layer + ".input_layernorm", x);
+    const Value update = is_delta[index] ? delta_net(net, layer + ".linear_attn", input, delta)
+                                         : attention(net, layer + ".self_attn", input, spec.attention);
+    return feed_forward(net, layer, net.graph.add(x, update));
+  };
+  Parts parts = wanted.own_head || wanted.head != nullptr
+                    ? qwen::with_mtp_head(config, weights, wanted.head, spec, layers)
+                    : Parts{nn::decoder(weights, spec, layers)};
   for (const char* module : {"visual", "vision_tower", "mtp"}) weights.skip(module);
-
-  return {nn::decoder(weights, spec, [&](Network& net, int index, const std::string& layer, Value x) {
-    Value input = nn::rms_norm(net, layer + ".input_layernorm", x);
-    x = net.graph.add(x, is_delta[index] ? delta_net(net, layer + ".linear_attn", input, delta)
-                                         : gated_attention(net, layer + ".self_attn", input, spec.attention));
-    input = nn::rms_norm(net, layer + ".post_attention_layernorm", x);
-    if (!experts) return net.graph.add(x, nn::gated_mlp(net, layer + ".mlp", input, mlp));
-    x = net.graph.add(x, shared_expert(net, layer + ".mlp.shared_expert", input, mlp));
-    return net.graph.add(x, nn::sparse_mlp(net, layer + ".mlp", input, *experts));
-  })};
+  return parts;
 }
 
 }  // namespace scoria::models

@@ -25,6 +25,9 @@ struct HeadCheckpoint {
   std::unique_ptr<Weights> weights;
 };
 
+// Refuses a head whose config gives `key` another value than the model has.
+void expect_drafted_size(const Config& head, std::string_view key, int size);
+
 // What a load asks for beyond text. A family passes over what it cannot give.
 struct Wanted {
   bool images = false;  // rows of the prompt may be given
@@ -42,6 +45,7 @@ using Family = Parts(const Config& config, Weights& weights, const Wanted& wante
 
 Family qwen3_5;
 Family gemma4;
+Family diffusion_gemma;
 
 // The family of the config's model_type.
 Family& find_family(const Config& config);

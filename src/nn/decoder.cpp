@@ -97,23 +97,30 @@ std::vector<int> read_qwen_windows(const Config& config, int layers) {
   });
 }
 
-Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& layer) {
+Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& layer,
+                     const Extension& extension) {
   Network net{.weights = weights, .norm_epsilon = spec.norm_epsilon, .norm_offset = spec.norm_offset};
 
   // Of two tied tensors, a writer may have kept either, or both.
+  const std::string table = spec.root + ".embed_tokens";
   const bool tied = spec.tied_head.value_or(weights.lacks("lm_head.weight"));
-  const bool only_head =
-      tied && weights.lacks("model.embed_tokens.weight") && !weights.lacks("lm_head.weight");
-  const MatrixPtr embedding =
-      weights.matrix(only_head ? "lm_head" : "model.embed_tokens", spec.vocabulary_size, spec.hidden_size);
-  if (only_head) weights.inventory.rename_matrix("lm_head", "model.embed_tokens");
+  const bool only_head = tied && weights.lacks(table + ".weight") && !weights.lacks("lm_head.weight");
+  Ends ends{.embedding =
+                weights.matrix(only_head ? "lm_head" : table, spec.vocabulary_size, spec.hidden_size)};
+  if (only_head) weights.inventory.rename_matrix("lm_head", table);
   if (tied) weights.skip("lm_head");
 
-  Value x = net.graph.embed(embedding, spec.embedding_scale, /*keep_on_host=*/false, spec.takes_inputs);
+  const Value embedded =
+      net.graph.embed(ends.embedding, spec.embedding_scale, /*keep_on_host=*/false, spec.takes_inputs);
+  Value x = embedded;
   for (int index = 0; index < spec.layers; ++index)
-    x = layer(net, index, formatted("model.layers.{}", index), x);
-  x = rms_norm(net, spec.final_norm, net.graph.select_outputs(x));
-  Value logits = tied ? net.graph.linear(x, embedding) : linear(net, "lm_head", x, spec.vocabulary_size);
+    x = layer(net, index, formatted("{}.layers.{}", spec.root, index), x);
+  ends.final_norm = read_norm(net, spec.final_norm, spec.hidden_size);
+  ends.head = tied ? ends.embedding : weights.matrix("lm_head", spec.vocabulary_size, spec.hidden_size);
+  if (extension) extension(net, ends, embedded, x);
+
+  Value logits =
+      net.graph.linear(net.graph.rms_norm(net.graph.select_outputs(x), ends.final_norm), ends.head);
   if (spec.logit_cap) logits = net.graph.soft_cap(logits, *spec.logit_cap);
   return {.graph = std::move(net.graph).finish(logits),
           .layers = spec.layers,

@@ -27,7 +27,8 @@ struct DecoderSpec {
   // These are the family's to change.
   float norm_offset = 0;
   float embedding_scale = 1;
-  bool takes_inputs = false;  // as in graph::Embed
+  bool takes_inputs = false;   // as in graph::Embed
+  std::string root = "model";  // of the embedding and the layers
   std::string final_norm = "model.norm";
   std::optional<float> logit_cap;
   std::vector<std::string> end_markers;
@@ -75,7 +76,18 @@ struct Architecture {
 // Records the layer whose tensors are under `module`, and returns the residual stream after it.
 using Layer = std::function<Value(Network& net, int index, const std::string& module, Value x)>;
 
-Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& layer);
+// A decoder's two ends, which the graphs that are attached to it use too.
+struct Ends {
+  MatrixPtr embedding;
+  graph::Norm final_norm;
+  MatrixPtr head;
+};
+
+// Records more on token rows, from the first layer's input and the last one's output.
+using Extension = std::function<void(Network& net, const Ends& ends, Value embedded, Value x)>;
+
+Architecture decoder(Weights& weights, const DecoderSpec& spec, const Layer& layer,
+                     const Extension& extension = nullptr);
 
 // Records a layer's feed-forward block.
 using FeedForward = std::function<Value(Network& net, int index, const std::string& module, Value input)>;

@@ -15,7 +15,7 @@ struct Stacks {
 Stacks read_stacks(Weights& weights, const std::string& module, const std::string& stacked,
                    int64_t hidden_size, const ExpertsSpec& spec) {
   const int64_t width = spec.mlp.width;
-  if (!weights.lacks(stacked + ".gate_proj.weight")) {
+  if (!spec.is_always_fused && !weights.lacks(stacked + ".gate_proj.weight")) {
     return {.gate = weights.stack(stacked + ".gate_proj", spec.count, width, hidden_size),
             .up = weights.stack(stacked + ".up_proj", spec.count, width, hidden_size),
             .down = weights.stack(stacked + ".down_proj", spec.count, hidden_size, width)};
@@ -61,11 +61,13 @@ Value route(Network& net, const std::string& module, Value input, const ExpertsS
 Value experts(Network& net, const std::string& module, const std::string& stacked, Value input, Value routes,
               const ExpertsSpec& spec) {
   const auto [gate, up, down] = read_stacks(net.weights, module, stacked, net.graph.width(input), spec);
-  Inventory& inventory = net.weights.inventory;
-  inventory.forget(module);
-  inventory.matrices[stacked + ".gate_proj"] = {gate, spec.count};
-  inventory.matrices[stacked + ".up_proj"] = {up, spec.count};
-  inventory.matrices[stacked + ".down_proj"] = {down, spec.count};
+  if (!spec.is_always_fused) {
+    Inventory& inventory = net.weights.inventory;
+    inventory.forget(module);
+    inventory.matrices[stacked + ".gate_proj"] = {gate, spec.count};
+    inventory.matrices[stacked + ".up_proj"] = {up, spec.count};
+    inventory.matrices[stacked + ".down_proj"] = {down, spec.count};
+  }
   return net.graph.experts(input, routes, spec.count, {gate}, {up}, {down}, spec.mlp.activation);
 }
 

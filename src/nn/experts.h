@@ -10,6 +10,7 @@ struct ExpertsSpec {
   int count;
   MlpSpec mlp;  // of each expert
   graph::Routing routing;
+  bool is_always_fused = false;  // even MLX keeps MODULE.gate_up_proj
 };
 
 // The routing is a softmax over the chosen experts, for the family to change.

@@ -25,10 +25,23 @@ Value precise_linear(Network& net, const std::string& module, Value input, int64
   return product(net, module, input, std::move(weight), has_bias);
 }
 
+PairProjection::PairProjection(const MatrixPtr& weight)
+    : left_(select_columns(weight, 0, weight->columns / 2)),
+      right_(select_columns(weight, left_->columns, left_->columns)) {}
+
+Value PairProjection::operator()(graph::Builder& graph, Value left, Value right) const {
+  const Value first = graph.linear(left, left_);
+  return graph.add(first, graph.linear(right, right_));
+}
+
 VectorPtr rescaled(const VectorPtr& vector, float scale, float offset) {
   auto result = std::make_shared<std::vector<float>>(*vector);
   for (float& value : *result) value = scale * value + offset;
   return result;
+}
+
+graph::Norm bare_norm(int size, float epsilon) {
+  return {.weight = std::make_shared<const std::vector<float>>(size, 1.0F), .epsilon = epsilon};
 }
 
 graph::Norm read_norm(Network& net, const std::string& module, int size) {

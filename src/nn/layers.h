@@ -26,8 +26,23 @@ Value linear(Network& net, const std::string& module, Value input, int64_t width
 Value precise_linear(Network& net, const std::string& module, Value input, int64_t width, bool has_bias,
                      Weights::MatrixKind kind);
 
+// weight * [left, right], for two values of one width.
+class PairProjection {
+ public:
+  explicit PairProjection(const MatrixPtr& weight);
+
+  Value operator()(graph::Builder& graph, Value left, Value right) const;
+
+ private:
+  MatrixPtr left_;
+  MatrixPtr right_;
+};
+
 // scale * vector + offset
 VectorPtr rescaled(const VectorPtr& vector, float scale, float offset = 0);
+
+// With a weight of 1 throughout.
+graph::Norm bare_norm(int size, float epsilon);
 
 graph::Norm read_norm(Network& net, const std::string& module, int size);
 

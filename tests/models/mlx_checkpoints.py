@@ -1,5 +1,6 @@
 """MLX checkpoints made by mlx-lm's and mlx-vlm's converters, and their weights as MLX dequantizes them."""
 
+import json
 import re
 
 import torch  # before mlx, which would load a C++ library too old for it
@@ -35,6 +36,19 @@ def dequantize(values, scales, biases=None, **settings):
     if biases is not None:
         scales, biases = scales.astype(mx.float32), biases.astype(mx.float32)
     return torch.from_numpy(np.array(mx.dequantize(values, scales, biases, dtype=mx.float32, **settings)))
+
+
+def dequantized_matrices(folder):
+    """By module, those that an affine checkpoint has quantized."""
+    recipe = json.loads((folder / "config.json").read_text())["quantization"]
+    tensors = mx.load(str(folder / "model.safetensors"))
+    matrices = {}
+    for module in (name.removesuffix(".scales") for name in tensors if name.endswith(".scales")):
+        settings = recipe.get(module, recipe)
+        parts = (tensors[f"{module}.{part}"] for part in ("weight", "scales", "biases"))
+        matrices[module] = dequantize(*parts, bits=settings["bits"], group_size=settings["group_size"])
+    assert matrices
+    return matrices
 
 
 def bare_name(name):

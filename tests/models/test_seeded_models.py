@@ -11,9 +11,11 @@ from compare_logits import (
     FLOAT_BOUND,
     MIN_DISTANCE_FROM_UNIFORM,
     QUANTIZED_BOUND,
+    REFERENCE_BOUND,
     ROLES,
     distance_from_uniform,
     mean_kl,
+    relative_error,
 )
 from models.mlx_checkpoints import convert, load_dequantized_reference
 from models.tiny_checkpoints import edit_config, restore_published_keys, write_checkpoint
@@ -30,7 +32,6 @@ from seeded_models import convert_to_openai_layout, load_reference, reference_lo
 
 TOKENS = seeded_tokens(70, VOCABULARY)  # two pages and a part
 CHUNKS = {"prompt": 45, "generated": 1}
-REFERENCE_BOUND = 1e-4
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")  # mlx-vlm's audio processor
 
@@ -133,11 +134,6 @@ def prepared(written, tmp_path_factory):
         return folder, reference_logits(model, TOKENS)
 
     return prepare
-
-
-def relative_error(expected, actual):
-    """Of the worst row, in the maximum norm."""
-    return float(((actual - expected).abs().amax(-1) / expected.abs().amax(-1)).max())
 
 
 @pytest.fixture

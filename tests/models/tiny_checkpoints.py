@@ -5,7 +5,7 @@ import json
 
 import torch
 import transformers
-from models.tiny_configs import CONFIGS
+from models.tiny_configs import CONFIGS, OTHER_CONFIGS
 from seeded_models import seeded_model, steady_routing
 from support import tiny_model
 
@@ -21,7 +21,7 @@ def edit_config(folder, change):
 def write_checkpoint(name, folder, dtype=torch.bfloat16, free_routing=False, **save_options):
     """Those in f32 have several shards."""
     transformers.logging.disable_progress_bar()
-    model = seeded_model(copy.deepcopy(CONFIGS[name]), score_deviation=2)
+    model = seeded_model(copy.deepcopy((CONFIGS | OTHER_CONFIGS)[name]), score_deviation=2)
     if not free_routing:
         steady_routing(model)
     model.to(dtype).save_pretrained(
@@ -33,7 +33,8 @@ def write_checkpoint(name, folder, dtype=torch.bfloat16, free_routing=False, **s
 
 def restore_published_keys(name, folder):
     """transformers replaces some keys as it saves. Published configs have the older ones, which MLX needs."""
-    given = CONFIGS[name].get("text_config", CONFIGS[name])
+    whole = (CONFIGS | OTHER_CONFIGS)[name]
+    given = whole.get("text_config", whole)
 
     def restore(settings):
         settings.pop("per_layer_config", None)

@@ -187,3 +187,41 @@ CONFIGS = FAMILIES | {
     ),
     "gemma4_text": gemma4(4, 2, **KEYS_AS_VALUES),
 }
+
+
+def assistant(**others):
+    """For any of the Gemma 4 configs whose layers have one KV head."""
+    settings = {"num_kv_shared_layers": 3, "vocab_size_per_layer_input": 0, "final_logit_softcapping": None}
+    return {
+        "model_type": "gemma4_assistant",
+        "backbone_hidden_size": 128,
+        "text_config": gemma4(2, 1, hidden=64, mlp=128, layer_types=[SLIDING, SLIDING, FULL], **settings),
+        **others,
+    }
+
+
+DIFFUSION_TEXT = {
+    "layer_types": [SLIDING, FULL],
+    "head_dim": 256,
+    "global_head_dim": 512,
+    "num_global_key_value_heads": 1,
+    "num_experts": 8,
+    "top_k_experts": 4,
+    "moe_intermediate_size": 128,
+    "pad_token_id": 0,
+    "rope_parameters": GEMMA_ROPE,
+}
+
+# Those that do not turn a text into logits by themselves.
+OTHER_CONFIGS = {
+    "diffusion_gemma": {
+        "model_type": "diffusion_gemma",
+        "canvas_length": 40,
+        "text_config": config("diffusion_gemma_text", 2, 2, **DIFFUSION_TEXT, **WINDOW),
+        "vision_config": FAMILIES["gemma4"]["vision_config"] | {"use_clipped_linears": False},
+    },
+    "gemma4_assistant": assistant(),
+    "gemma4_assistant-ordered": assistant(
+        use_ordered_embeddings=True, num_centroids=43, centroid_intermediate_top_k=5
+    ),
+}
