@@ -1,5 +1,6 @@
 // What the OpenAI routes answer.
 #include <algorithm>
+#include <deque>
 #include <set>
 
 #include "base/error.h"
@@ -182,9 +183,9 @@ class Invariance : public ServerTest,
   }
 
   // As the server wrote it, digit for digit.
-  static std::string choices_of(const http::Response& response) {
-    const size_t start = response.body.find("\"choices\"");
-    return response.body.substr(start, response.body.rfind("\"usage\"") - start);
+  static std::string choices_of(const std::string& response) {
+    const size_t start = response.find("\"choices\"");
+    return response.substr(start, response.rfind("\"usage\"") - start);
   }
 };
 
@@ -203,17 +204,25 @@ TEST_P(Invariance, LogprobsAreByteIdenticalWhoeverElseIsServed) {
   engine.memory_bytes = memory.needed_bytes + 768 * memory.kv_bytes_per_token;
   start_on(device_id);
 
-  std::vector<http::Request> crowd;
+  std::vector<std::string> crowd;
   std::vector<std::string> alone;
   for (int i = 0; i < 32; ++i) {
     std::vector<Token> prompt = random_tokens(3 + 3 * i, i % 4);  // those with one seed share a prefix
-    crowd.push_back({.method = "POST", .path = kText, .body = request(prompt, i)});
-    const std::string unshared = formatted(R"({{"cache_salt": "{}", {})", i, crowd[i].body.substr(1));
-    alone.push_back(choices_of(post(kText, unshared)));
+    crowd.push_back(request(prompt, i));
+    const std::string unshared = formatted(R"({{"cache_salt": "{}", {})", i, crowd[i].substr(1));
+    alone.push_back(choices_of(post(kText, unshared).body));
   }
   EXPECT_EQ(metric("cached_tokens_total"), 0);
-  const std::vector<http::Response> together = fetch(crowd);
-  for (int i = 0; i < 32; ++i) EXPECT_EQ(choices_of(together[i]), alone[i]) << i;
+
+  // The engine stands still until all have come, in order, so that it runs the same steps on any machine.
+  steps_allowed = 0;
+  std::deque<RawClient> together;
+  for (int i = 0; i < 32; ++i) {
+    together.emplace_back(server->port(), raw_post(kText, crowd[i], "Connection: close\r\n"));
+    ASSERT_TRUE(eventually([&] { return is_held.load(); }) && comes_to_hold(i + 1));
+  }
+  steps_allowed = kAllSteps;
+  for (int i = 0; i < 32; ++i) EXPECT_EQ(choices_of(together[i].read_all()), alone[i]) << i;
   EXPECT_GT(metric("preemptions_total"), 0);
   EXPECT_GT(metric("cached_tokens_total"), 0);
 
@@ -225,7 +234,7 @@ TEST_P(Invariance, LogprobsAreByteIdenticalWhoeverElseIsServed) {
   const std::string second = R"({"prompt": ")" + first + reply + "next" + settings;
   const http::Response warm = post(kText, second + "}");
   EXPECT_FALSE(contains(warm.body, R"("cached_tokens":0)"));
-  EXPECT_EQ(choices_of(warm), choices_of(post(kText, second + R"(, "cache_salt": "cold"})")));
+  EXPECT_EQ(choices_of(warm.body), choices_of(post(kText, second + R"(, "cache_salt": "cold"})").body));
 }
 
 INSTANTIATE_TEST_SUITE_P(Http, Invariance,

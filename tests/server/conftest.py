@@ -18,6 +18,14 @@ def tiny(tmp_path_factory):
     return tiny_model.write(tmp_path_factory.mktemp("tiny"), tiny_model.files())
 
 
+@pytest.fixture(scope="session")
+def slow_model(tmp_path_factory):
+    """Flags for a model so slow that a long request outlasts any pause of the test that started it."""
+    widths = {"hidden_size": 512, "intermediate_size": 2048, "num_attention_heads": 8}
+    files = tiny_model.tokenizer_files() | {"config.json": tiny_model.encoded(tiny_model.CONFIG | widths)}
+    return ["--model", tiny_model.write(tmp_path_factory.mktemp("slow"), files), "--random-weights"]
+
+
 @pytest.fixture
 def serve(scoria):
     return lambda *flags: Server(scoria, "--device", "cpu", "--threads", 1, *flags)

@@ -11,6 +11,8 @@ using namespace std::chrono_literals;
 using Connections = ServerTest;
 
 constexpr const char* kClose = "Connection: close\r\n";
+// Also for the clients that must not time out, whose threads may wait long for a core.
+constexpr auto kShortTimeout = 3s;
 constexpr const char* kEndless = R"({"prompt": [1], "ignore_eos": true})";
 constexpr const char* kEndlessStream = R"({"prompt": [1], "ignore_eos": true, "stream": true})";
 
@@ -55,7 +57,7 @@ TEST_F(Connections, RefuseWhatIsOverALimitOrNotHttp) {
 }
 
 TEST_F(Connections, TimeOutOnlyWhenTheClientIsTheSlowOne) {
-  options.limits = {.idle_timeout = 500ms, .keep_alive_interval = 20ms};
+  options.limits = {.idle_timeout = kShortTimeout, .keep_alive_interval = 20ms};
   script("hello");
   start();
   steps_allowed = 0;
@@ -78,9 +80,10 @@ TEST_F(Connections, CancelTheWorkOfAClientThatHangsUp) {
   start();
   steps_allowed = 0;
   {
-    const RawClient whole(server->port(), raw_post(kText, kEndless));
-    const RawClient streamed(server->port(), raw_post(kText, kEndlessStream));
-    ASSERT_TRUE(comes_to_hold(2));
+    RawClient first(server->port(), raw_post(kText, kEndlessStream));
+    RawClient second(server->port(), raw_post(kText, kEndlessStream));
+    first.read_until("200 OK");
+    second.read_until("200 OK");
     RawClient queued(server->port(), raw_post(kText, R"({"prompt": [1], "n": 3, "stream": true})"));
     queued.read_until("200 OK");
     steps_allowed = 5;
@@ -93,10 +96,24 @@ TEST_F(Connections, CancelTheWorkOfAClientThatHangsUp) {
   EXPECT_LE(metric("steps_total"), 5 + Program::kStepsInFlight);
 }
 
+// Nothing tells such a client that the server has started to watch it, so there is no bound on the steps.
+TEST_F(Connections, CancelTheWorkOfAClientThatHangsUpBeforeAnyAnswer) {
+  start();
+  steps_allowed = 0;
+  RawClient whole(server->port(), raw_post(kText, kEndless));
+  ASSERT_TRUE(comes_to_hold(1));
+  whole.hang_up();
+  ASSERT_TRUE(becomes("http_abandoned_total", 1));
+  step_time = 50ms;
+  steps_allowed = kAllSteps;
+  EXPECT_TRUE(becomes("requests_cancelled_total", 1));
+  EXPECT_TRUE(becomes("pages_in_use", 0));
+}
+
 TEST_F(Connections, DropAClientThatDoesNotReadAndServeTheOthers) {
   const std::string flood = R"({"prompt": [1], "n": 8, "logprobs": 128, "ignore_eos": true, "stream": true})";
   for (const http::Limits& limits : {http::Limits{.max_unsent_bytes = 100'000, .idle_timeout = 1h},
-                                     http::Limits{.max_unsent_bytes = 1 << 30, .idle_timeout = 300ms}}) {
+                                     http::Limits{.max_unsent_bytes = 1 << 30, .idle_timeout = kShortTimeout}}) {
     options.limits = limits;
     start();
     RawClient deaf(server->port(), raw_post(kText, flood));

@@ -72,8 +72,7 @@ std::vector<Field> chunks_of(const http::Response& response) {
 ServerTest::ServerTest() {
   add_model("tiny");
   device.on_wait = [this] {
-    while (steps_allowed <= 0) std::this_thread::sleep_for(1ms);
-    --steps_allowed;
+    await_permission_for_a_step();
     if (device_breaks) throw std::runtime_error("device lost");
   };
   const auto open = [this](const EngineOptions& settings) {
@@ -92,6 +91,16 @@ ServerTest::~ServerTest() {
   loads_wait = false;
 }
 
+void ServerTest::await_permission_for_a_step() {
+  while (steps_allowed <= 0) {
+    is_held = true;
+    std::this_thread::sleep_for(1ms);
+  }
+  is_held = false;
+  --steps_allowed;
+  std::this_thread::sleep_for(step_time.load());
+}
+
 void ServerTest::start() {
   server.emplace(options).wait_until_ready();
 }
@@ -101,6 +110,7 @@ void ServerTest::start_on(const std::string& device_id) {
   for (server::ModelSpec& spec : options.pool.models) {
     spec.engine.device = device_id;
     spec.engine.threads = 1;
+    spec.engine.on_step = [this](const StepRecord&) { await_permission_for_a_step(); };
   }
   start();
 }

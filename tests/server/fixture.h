@@ -51,7 +51,7 @@ class ServerTest : public ::testing::Test {
   ~ServerTest() override;
 
   void start();
-  // On a real back end.
+  // On a real back end, where `steps_allowed` holds the engine at the end of a step.
   void start_on(const std::string& device_id);
   void add_model(const std::string& name);
   // After a prompt of one token, the device says `reply`, and then ends its turn.
@@ -72,10 +72,15 @@ class ServerTest : public ::testing::Test {
   HashDevice device;
   server::ServerOptions options{.port = 0};
   std::atomic<int64_t> steps_allowed = std::numeric_limits<int64_t>::max();
+  std::atomic<bool> is_held = false;  // for want of an allowed step
+  std::atomic<std::chrono::milliseconds> step_time{};  // added to each
   std::atomic<bool> device_breaks = false;
   std::atomic<bool> loads_wait = false;
   std::atomic<bool> loads_fail = false;
   std::optional<server::Server> server;
+
+ private:
+  void await_permission_for_a_step();
 };
 
 inline constexpr const char* kText = "/v1/completions";

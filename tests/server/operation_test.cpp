@@ -216,6 +216,7 @@ TEST_F(Operation, HealthShowsAStalledStep) {
   EXPECT_GT(health["step_seconds"].number(), 0.03F);
   steps_allowed = kAllSteps;
   client.read_until("usage");
+  ASSERT_TRUE(becomes("step_seconds", 0));
   EXPECT_GT(json("/health", "")["longest_step_seconds"].number(), 0.03F);
 }
 
@@ -248,6 +249,7 @@ TEST_F(Operation, ManyThreadsUseModelsThatKeepSwapping) {
     }
   }
   EXPECT_GT(metric(of("model_loads_total", "third")), 0);
+  step_time = 20ms;  // so that this would take minutes, and fills no buffer meanwhile
   RawClient last(server->port(),
                  raw_post(kText, R"({"prompt": [1], "n": 128, "ignore_eos": true, "stream": true})"));
   last.read_until("data:");

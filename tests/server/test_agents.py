@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from codex_cli_bin import bundled_codex_path
 from support.dialects import QWEN3_5
+from support.program import TIMEOUT
 from support.scripted_server import KEY
 
 CODEX_CONFIG = """
@@ -55,7 +56,7 @@ def run(command, home, **variables):
         env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        timeout=120,
+        timeout=TIMEOUT,
     )
     assert done.returncode == 0, done.stdout.decode() + done.stderr.decode()
     return [json.loads(line) for line in done.stdout.splitlines()]

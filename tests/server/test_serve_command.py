@@ -9,7 +9,7 @@ from support import tiny_model
 from support.program import TIMEOUT
 
 SHORT = {"prompt": "private words", "max_tokens": 8}
-LONG = {"prompt": "a", "n": 32, "max_tokens": 1000, "stream": True}
+LONG = {"prompt": "a", "n": 32, "max_tokens": 1000, "ignore_eos": True, "stream": True}
 
 
 def test_a_reply_is_that_of_generate(scoria, serve, tiny):
@@ -31,7 +31,7 @@ def test_a_reply_is_that_of_generate(scoria, serve, tiny):
 
 
 def test_sigterm_lets_streams_finish_and_closes_the_trace(serve, tiny, tmp_path):
-    with serve("--model", tiny, "--trace", tmp_path / "trace.json") as server:
+    with serve("--model", tiny, "--trace", tmp_path / "trace.json", "--drain-timeout", TIMEOUT) as server:
         server.json("/v1/completions", SHORT)
         with server.send("/v1/completions", LONG) as stream:
             server.process.send_signal(signal.SIGTERM)
@@ -47,8 +47,8 @@ def test_sigterm_lets_streams_finish_and_closes_the_trace(serve, tiny, tmp_path)
     assert sum(event["args"]["generated_rows"] for event in events if event["name"] == "step") == 7 + 32 * 999
 
 
-def test_streams_that_outlast_the_drain_get_an_error(serve, tiny):
-    with serve("--model", tiny, "--drain-timeout", 0, "--max-batch", 1) as server:
+def test_streams_that_outlast_the_drain_get_an_error(serve, slow_model):
+    with serve(*slow_model, "--drain-timeout", 0, "--max-batch", 1) as server:
         with server.send("/v1/completions", LONG | {"n": 128, "max_tokens": 2000}) as stream:
             server.process.send_signal(signal.SIGTERM)
             assert '"code":"shutting_down"' in stream.read().decode()

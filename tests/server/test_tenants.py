@@ -17,7 +17,7 @@ REQUESTS = {
     "/v1/responses": {"input": PROMPT, "max_output_tokens": 2},
     "/v1/messages": {"messages": MESSAGES, "max_tokens": 2},
 }
-LONG = {"prompt": "a", "n": 32, "max_tokens": 2000, "stream": True}
+LONG = {"prompt": "a", "n": 32, "max_tokens": 2000, "ignore_eos": True, "stream": True}
 
 
 def holder(key):
@@ -102,9 +102,9 @@ def test_a_rate_limit_is_a_429_in_each_apis_shape(serve, tiny, tmp_path):
         assert server.json("/metrics", status=403, **holder("bob"))["error"]["code"] == "metrics_not_allowed"
 
 
-def test_a_place_comes_free_when_its_request_ends_or_its_client_leaves(serve, tiny, tmp_path):
+def test_a_place_comes_free_when_its_request_ends_or_its_client_leaves(serve, slow_model, tmp_path):
     keys = write_keys(tmp_path, entry("ada", max_concurrent=1, max_running=1, metrics=True))
-    with serve("--model", tiny, "--tenants", keys) as server:
+    with serve(*slow_model, "--tenants", keys) as server:
         with server.send("/v1/completions", LONG | {"n": 128}, **holder("ada")) as stream:
             stream.readline()
             refusal = server.json("/v1/completions", LONG, status=429, **holder("ada"))
@@ -117,9 +117,9 @@ def test_a_place_comes_free_when_its_request_ends_or_its_client_leaves(serve, ti
             cached_tokens(server, "ada")
 
 
-def test_a_flood_neither_shuts_out_nor_starves_another(serve, tiny):
+def test_a_flood_neither_shuts_out_nor_starves_another(serve, slow_model):
     limits = ["--max-batch", 2, "--max-queue", 126]
-    with serve("--model", tiny, *limits, "--api-key", "ada", "--api-key", "bob") as server:
+    with serve(*slow_model, *limits, "--api-key", "ada", "--api-key", "bob") as server:
         with server.send("/v1/completions", LONG | {"n": 128}, **holder("ada")):
             server.json("/v1/completions", LONG | {"n": 64}, status=429, **holder("ada"))
             cached_tokens(server, "bob")

@@ -41,8 +41,10 @@ ModelPool::ModelPool(const PoolOptions& options, Trace* trace) : options_(option
     model.plan = std::move(plan);
     if (trace == nullptr) continue;
     trace->name_model(model.index, model.name());
-    model.plan.engine.on_step = [trace, index = model.index](const StepRecord& step) {
+    model.plan.engine.on_step = [trace, index = model.index,
+                                 observe = model.plan.engine.on_step](const StepRecord& step) {
       trace->record_step(index, step);
+      if (observe) observe(step);
     };
   }
   slots_[0].is_awaited = true;
