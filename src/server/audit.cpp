@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "server/server.h"
+#include "server/serving/model_pool.h"
 
 namespace scoria::server {
 
@@ -42,7 +43,7 @@ Replayed audit(const Statement& statement, std::string body, EngineOptions model
   workers.finish();
   if (!lease)
     fail(ErrorKind::unsupported, "the request cannot be replayed: {}", exchange->take_output().bytes);
-  return replay(statement, sequences, lease->engine, tolerance);
+  return replay(statement, sequences, ModelPool::engine_of(*lease), tolerance);
 }
 
 }  // namespace scoria::server

@@ -1,5 +1,7 @@
 #include "server/monitoring.h"
 
+#include <algorithm>
+
 #include "server/json/writer.h"
 
 namespace scoria::server {
@@ -40,9 +42,9 @@ constexpr Measure kMeasures[] = {
     {"scoria_steps_total", "Device steps.", statistic<&Statistics::steps>},
     {"scoria_requests_total", "Sequences that have ended, in any way.", statistic<&Statistics::requests>},
     {"scoria_requests_cancelled_total", "Sequences that were cancelled.",
-     [](const ModelStatus& status) -> double { return status.model->cancelled; }},
+     [](const ModelStatus& status) -> double { return status.model->measures->cancelled; }},
     {"scoria_requests_failed_total", "Sequences that failed.",
-     [](const ModelStatus& status) -> double { return status.model->failed; }},
+     [](const ModelStatus& status) -> double { return status.model->measures->failed; }},
     {"scoria_prompt_tokens_total", "Prompt tokens, cached ones included.",
      statistic<&Statistics::prompt_tokens>},
     {"scoria_cached_tokens_total", "Prompt tokens taken from the cache.",
@@ -72,15 +74,15 @@ constexpr Measure kMeasures[] = {
 struct Latency {
   const char* name;
   const char* help;
-  Histogram ServedModel::* histogram;
+  Histogram Measures::* histogram;
 };
 
 constexpr Latency kLatencies[] = {
-    {"scoria_queue_time_seconds", "From arrival to the first step.", &ServedModel::queue_time},
+    {"scoria_queue_time_seconds", "From arrival to the first step.", &Measures::queue_time},
     {"scoria_time_to_first_token_seconds", "From arrival to the first token.",
-     &ServedModel::time_to_first_token},
-    {"scoria_time_between_tokens_seconds", "From one token to the next.", &ServedModel::time_between_tokens},
-    {"scoria_request_duration_seconds", "From arrival to the end.", &ServedModel::duration},
+     &Measures::time_to_first_token},
+    {"scoria_time_between_tokens_seconds", "From one token to the next.", &Measures::time_between_tokens},
+    {"scoria_request_duration_seconds", "From arrival to the end.", &Measures::duration},
 };
 
 }  // namespace
@@ -88,6 +90,9 @@ constexpr Latency kLatencies[] = {
 // It needs no key, so it names no model.
 http::Response health_report(std::span<const ModelStatus> models, std::chrono::milliseconds stall_timeout) {
   std::string_view trouble;
+  if (std::ranges::count(models, ModelState::without_worker, &ModelStatus::state) == std::ssize(models)) {
+    trouble = "no_worker";
+  }
   Health steps;
   for (const ModelStatus& model : models) {
     if (trouble.empty()) trouble = trouble_with(model, stall_timeout);
@@ -106,7 +111,8 @@ http::Response health_report(std::span<const ModelStatus> models, std::chrono::m
   return response;
 }
 
-http::Response metrics_report(std::span<const ModelStatus> models, const http::ListenerStatistics& listener) {
+http::Response metrics_report(const Models& served, const http::ListenerStatistics& listener) {
+  const std::vector<ModelStatus> models = served.statistics();
   MetricsPage page;
   for (const auto& [name, help, read] : kMeasures) {
     page.begin(name, std::string_view(name).ends_with("_total") ? "counter" : "gauge", help);
@@ -115,8 +121,9 @@ http::Response metrics_report(std::span<const ModelStatus> models, const http::L
   for (const auto& [name, help, histogram] : kLatencies) {
     page.begin(name, "histogram", help);
     for (const ModelStatus& status : models)
-      page.add(label("model", status.model->name()), status.model->*histogram);
+      page.add(label("model", status.model->name()), *status.model->measures.*histogram);
   }
+  served.add_metrics(page);
   page.begin("scoria_http_connections", "gauge", "Open connections.");
   page.add("", listener.connections);
   page.begin("scoria_http_abandoned_total", "counter", "Requests whose client left or was dropped.");

@@ -5,13 +5,14 @@
 #include <span>
 
 #include "server/http/listener.h"
-#include "server/serving/model_pool.h"
+#include "server/serving/models.h"
 
 namespace scoria::server {
 
-// 200 unless the first model is still loading, a device has failed, or a step has run past `stall_timeout`.
+// 200 unless the first model is still loading, a device has failed, a step has run past `stall_timeout`, or
+// no model has a worker.
 http::Response health_report(std::span<const ModelStatus> models, std::chrono::milliseconds stall_timeout);
 
-http::Response metrics_report(std::span<const ModelStatus> models, const http::ListenerStatistics& listener);
+http::Response metrics_report(const Models& served, const http::ListenerStatistics& listener);
 
 }  // namespace scoria::server

@@ -11,6 +11,7 @@
 #include "server/openai/routes.h"
 #include "server/receipts/receipt.h"
 #include "server/responses/routes.h"
+#include "server/serving/model_pool.h"
 
 namespace scoria::server {
 namespace {
@@ -32,14 +33,19 @@ void answer_preflight(http::Exchange& exchange, const Route& route) {
                                 {"Access-Control-Max-Age", "600"}}});
 }
 
-PoolOptions pool_options(const ServerOptions& options) {
+std::unique_ptr<Models> open_models(const ServerOptions& options, Trace* trace) {
+  if (options.open_models) return options.open_models(trace);
   PoolOptions pool = options.pool;
   for (ModelSpec& model : pool.models) model.engine.hash_model |= options.signing_key.has_value();
-  return pool;
+  return std::make_unique<ModelPool>(pool, trace);
 }
 
 void drop_cache(const Call& call) {
-  call.models.drop_caches(call.tenant.name);
+  if (!call.models.drop_caches(call.tenant.name)) {
+    throw Refusal({.status = 503,
+                   .message = "a worker did not answer, and may still hold the cache; try again later",
+                   .code = "no_worker"});
+  }
   call.respond_json(R"({"dropped":true})");
 }
 
@@ -61,13 +67,13 @@ Server::Server(const ServerOptions& options)
       is_loopback_(listener_->is_loopback()),
       trace_(options.trace ? std::make_unique<Trace>(*options.trace) : nullptr),
       workers_(std::clamp(usable_cores() / 2, kFewestWorkers, kMostWorkers)),
-      models_(pool_options(options), trace_.get()),
+      models_(open_models(options, trace_.get())),
       routes_(protocol_routes()) {
   const auto health = [limit = options.stall_timeout](const Call& call) {
     call.exchange->respond(health_report(call.models.status(), limit));
   };
   const auto metrics = [&listener = *listener_](const Call& call) {
-    call.exchange->respond(metrics_report(call.models.statistics(), listener.statistics()));
+    call.exchange->respond(metrics_report(call.models, listener.statistics()));
   };
   routes_.push_back({"GET", "/health", openai::error_json, health, /*needs_key=*/false});
   routes_.push_back({"GET", "/metrics", openai::error_json, metrics});
@@ -82,9 +88,9 @@ Server::Server(const ServerOptions& options)
 
 Server::~Server() {
   begin_drain();
-  models_.close();
+  models_->close();
   workers_.finish();
-  models_.unload_all();
+  models_->unload_all();
   const auto deadline = std::chrono::steady_clock::now() + kFarewellTime;
   while (!is_drained() && std::chrono::steady_clock::now() < deadline)
     std::this_thread::sleep_for(kPollInterval);
@@ -92,8 +98,8 @@ Server::~Server() {
 }
 
 void Server::wait_until_ready() const {
-  while (models_.status()[0].loads == 0) {
-    if (const std::optional<Error> error = models_.fatal_error()) throw Error(*error);
+  while (models_->status()[0].loads == 0) {
+    if (const std::optional<Error> error = models_->fatal_error()) throw Error(*error);
     std::this_thread::sleep_for(kPollInterval);
   }
 }
@@ -112,7 +118,7 @@ FailureFormat Server::format_for(const http::Request& request) const {
 }
 
 void Server::reload_keys() {
-  for (const std::string& tenant : tenants_.reload()) models_.drop_caches(tenant);
+  for (const std::string& tenant : tenants_.reload()) models_->drop_caches(tenant);
 }
 
 // Before the body is read, so that a tenant over its limits costs next to nothing.
@@ -167,7 +173,7 @@ void Server::screen(http::Exchange& exchange) {
 
 void Server::handle(const std::shared_ptr<http::Exchange>& exchange) {
   const Route& route = *route_for(exchange->request);
-  Call call{exchange, route.format, models_, workers_};
+  Call call{exchange, route.format, *models_, workers_};
   try {
     if (route.method == "GET") {
       route.handle(call);

@@ -1,4 +1,4 @@
-// Joins a listener, the protocols' routes and the pool of models. docs/server.md is its manual.
+// Joins a listener, the protocols' routes and the models. docs/server.md is its manual.
 #pragma once
 
 #include <chrono>
@@ -20,6 +20,8 @@ struct ServerOptions {
   http::Limits limits;
   AccessOptions access;
   PoolOptions pool;
+  // If set, it gives the models in place of a pool. The trace may be null.
+  std::function<std::unique_ptr<Models>(Trace*)> open_models;
   std::chrono::milliseconds stall_timeout = std::chrono::minutes(5);
   std::optional<std::filesystem::path> trace;
   std::optional<crypto::SigningKey> signing_key;  // for receipts
@@ -37,7 +39,7 @@ class Server : private http::Handler {
 
   int port() const { return listener_->port(); }
   bool is_loopback() const { return is_loopback_; }
-  const ModelPool& models() const { return models_; }
+  const Models& models() const { return *models_; }
 
   // Returns once the first model is loaded, or throws why it cannot be.
   void wait_until_ready() const;
@@ -67,7 +69,7 @@ class Server : private http::Handler {
   const bool is_loopback_;
   const std::unique_ptr<Trace> trace_;
   Workers workers_;
-  ModelPool models_;
+  const std::unique_ptr<Models> models_;
   std::vector<Route> routes_;
 };
 

@@ -9,7 +9,7 @@
 #include "server/http/exchange.h"
 #include "server/json/field.h"
 #include "server/serving/failure.h"
-#include "server/serving/model_pool.h"
+#include "server/serving/models.h"
 #include "server/serving/workers.h"
 
 namespace scoria::server {
@@ -23,7 +23,7 @@ using FailureFormat = std::string (*)(const Failure&);
 struct Call {
   std::shared_ptr<http::Exchange> exchange;
   FailureFormat format;
-  ModelPool& models;
+  Models& models;
   Workers& workers;
   Tenant tenant;  // by the API key, never by anything else that the client says
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/random.h"
-#include "engine/core.h"
+#include "engine/stall_probe.h"
 #include "server/serving/signing.h"
 
 namespace scoria::server {
@@ -19,25 +19,41 @@ const char* ending_of(const Event& event) {
 // Owned by the callbacks of its sequences, so the model stays loaded until the last has ended.
 class Generation {
  public:
-  Generation(LeasePtr lease, std::unique_ptr<Responder> responder, size_t sequences,
-             Clock::time_point arrived)
-      : lease_(std::move(lease)),
+  Generation(const Call& call, LeasePtr lease, std::unique_ptr<Responder> responder, size_t sequences)
+      : exchange_(call.exchange),
+        format_(call.format),
+        lease_(std::move(lease)),
         responder_(std::move(responder)),
-        arrived_(arrived),
+        arrived_(call.exchange->arrived),
         last_token_(sequences),
+        unaccepted_(sequences),
         unfinished_(sequences) {}
 
-  // If the client has asked for one. Until start(), only the submitting thread uses it.
+  // If the client has asked for one. Until hold(), only the submitting thread uses it.
   std::optional<ReceiptWriter> receipt;
 
-  // Events that came while other sequences were being submitted have waited for this.
-  void start(std::vector<RequestHandle> handles) {
+  // Every sequence has been submitted.
+  void hold(std::vector<Ticket> tickets) {
     const std::lock_guard lock(mutex_);
-    handles_ = std::move(handles);
-    has_started_ = true;
-    guarded([&] { responder_->on_start(); });
-    for (auto& [sequence, event] : early_events_) deliver(sequence, event);
-    early_events_ = {};
+    tickets_ = std::move(tickets);
+    start_if_due();
+  }
+
+  void accept() {
+    const std::lock_guard lock(mutex_);
+    --unaccepted_;
+    start_if_due();
+  }
+
+  void fail(const Failure& failure) {
+    const std::lock_guard lock(mutex_);
+    if (has_started_) {
+      if (!has_failed_) ++lease_->model.measures->failed;
+      guarded([&] { throw Refusal(failure); });
+    } else if (!refusal_) {
+      refusal_ = failure;
+      start_if_due();
+    }
   }
 
   void take(int sequence, Event event) {
@@ -56,8 +72,26 @@ class Generation {
   }
 
  private:
+  // Events that came before every sequence was accepted have waited for this.
+  void start_if_due() {
+    if (tickets_.empty() || has_started_ || (unaccepted_ > 0 && !refusal_)) return;
+    has_started_ = true;
+    if (refusal_) {
+      give_up();
+      respond_with_failure(*exchange_, format_, *refusal_);
+    }
+    guarded([&] { responder_->on_start(); });
+    for (auto& [sequence, event] : early_events_) deliver(sequence, event);
+    early_events_ = {};
+  }
+
+  void give_up() {
+    has_failed_ = true;
+    for (const Ticket& ticket : tickets_) ticket.cancel();
+  }
+
   void measure(int sequence, const Event& event) {
-    ServedModel& model = lease_->model;
+    Measures& model = *lease_->model.measures;
     if (event.kind == EventKind::token) {
       const Clock::time_point now = Clock::now();
       const std::optional<Clock::time_point> previous = std::exchange(last_token_[sequence], now);
@@ -71,7 +105,7 @@ class Generation {
     if (event.kind == EventKind::failed) ++model.failed;
     if (event.outcome.reason == FinishReason::cancelled) ++model.cancelled;
     if (lease_->trace != nullptr) {
-      lease_->trace->record_request(model.index, arrived_, event.outcome, ending_of(event));
+      lease_->trace->record_request(lease_->model.index, arrived_, event.outcome, ending_of(event));
     }
   }
 
@@ -83,7 +117,7 @@ class Generation {
       if (receipt) receipt->take(sequence, event);
       responder_->on_event(sequence, event);
       if (!event.is_last() || --unfinished_ > 0) return;
-      if (receipt) receipt->attach();
+      if (receipt) receipt->attach(tickets_);
       responder_->on_finish();
     });
   }
@@ -94,20 +128,23 @@ class Generation {
     try {
       action();
     } catch (const std::exception& error) {
-      has_failed_ = true;
-      for (const RequestHandle& handle : handles_) handle.cancel();
+      give_up();
       responder_->on_failure(failure_of(error));
     }
   }
 
+  const std::shared_ptr<http::Exchange> exchange_;
+  const FailureFormat format_;
   const LeasePtr lease_;
   const std::unique_ptr<Responder> responder_;
   const Clock::time_point arrived_;
-  std::vector<std::optional<Clock::time_point>> last_token_;  // by sequence; the engine thread's own
+  std::vector<std::optional<Clock::time_point>> last_token_;  // by sequence; for the thread that brings events
 
   std::mutex mutex_;
-  std::vector<RequestHandle> handles_;
+  std::vector<Ticket> tickets_;
+  std::optional<Failure> refusal_;  // from before the start
   std::vector<std::pair<int, Event>> early_events_;
+  size_t unaccepted_;
   size_t unfinished_;
   bool has_started_ = false;
   bool has_failed_ = false;
@@ -144,33 +181,34 @@ void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequ
     return;
   }
   for (TokenizedRequest& each : requests) each.request.tenant = call.tenant;
-  const Clock::time_point arrived = call.exchange->arrived;
-  const auto generation = std::make_shared<Generation>(lease, std::move(responder), count, arrived);
+  const auto generation = std::make_shared<Generation>(call, lease, std::move(responder), count);
   std::optional<ReceiptWriter>& receipt = generation->receipt;
   if (call.signing_key != nullptr) receipt.emplace(call, *lease);
-  std::vector<RequestHandle> handles;
-  handles.reserve(count);
+  std::vector<Ticket> tickets;
+  tickets.reserve(count);
   try {
     for_each_sequence(requests, samples, [&](const TokenizedRequest& next, int sequence) {
       const auto submit = [&](const Request& request) {
-        const auto on_event = [generation, sequence](Event event) {
-          generation->take(sequence, std::move(event));
-        };
-        return engine::Core::of(lease->engine).submit(request, next.tokens, on_event, arrived);
+        return lease->engine.submit(
+            request, next.tokens,
+            {.on_accepted = [generation] { generation->accept(); },
+             .on_event = [generation, sequence](Event event) { generation->take(sequence, std::move(event)); },
+             .on_failure = [generation](const Failure& failure) { generation->fail(failure); }},
+            call.exchange->arrived);
       };
-      handles.push_back(receipt ? submit(receipt->begin_output(next)) : submit(next.request));
+      tickets.push_back(receipt ? submit(receipt->begin_output(next)) : submit(next.request));
     });
   } catch (...) {
-    for (const RequestHandle& handle : handles) handle.cancel();
+    for (const Ticket& ticket : tickets) ticket.cancel();
     throw;
   }
-  call.exchange->on_abandoned([handles] {
-    for (const RequestHandle& handle : handles) handle.cancel();
+  call.exchange->on_abandoned([tickets] {
+    for (const Ticket& ticket : tickets) ticket.cancel();
   });
   call.exchange->on_silence([weak = std::weak_ptr(generation)] {
     if (const auto running = weak.lock()) running->break_silence();
   });
-  generation->start(std::move(handles));
+  generation->hold(std::move(tickets));
 }
 
 }  // namespace scoria::server

@@ -31,7 +31,7 @@ void check_sequence_count(const ServedModel& model, size_t count);
 
 // Runs `samples` sequences for each request: sequence i belongs to request i / samples. With a seed, the
 // first uses it and the others derive theirs from it. All are cancelled when one fails or the client goes
-// away. Throws, without having called `responder`, unless the engine accepts them all.
+// away. Unless all are accepted, `responder` is never called: this throws, or later fails the call.
 void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequest> requests, int samples,
               std::unique_ptr<Responder> responder);
 

@@ -14,12 +14,7 @@ namespace {
 constexpr std::chrono::milliseconds kTick(100);
 
 void add_counters(Statistics& total, const Statistics& part) {
-  for (const auto counter :
-       {&Statistics::steps, &Statistics::requests, &Statistics::prompt_tokens, &Statistics::cached_tokens,
-        &Statistics::generated_tokens, &Statistics::preemptions, &Statistics::evictions,
-        &Statistics::snapshot_evictions, &Statistics::draft_tokens, &Statistics::accepted_draft_tokens}) {
-    total.*counter += part.*counter;
-  }
+  for (const auto counter : statistics_counters()) total.*counter += part.*counter;
 }
 
 template <typename Item, typename Predicate>
@@ -68,19 +63,8 @@ void ModelPool::close() {
 void ModelPool::unload_all() {
   Lock lock(mutex_);
   for (Slot& slot : slots_) {
-    if (slot.engine) unload(slot, lock);
+    if (slot.runner) unload(slot, lock);
   }
-}
-
-const ServedModel& ModelPool::find(const std::optional<std::string>& name) const {
-  if (slots_.size() == 1 || !name) return slots_[0].model;
-  for (const Slot& slot : slots_) {
-    if (std::ranges::count(slot.model.plan.names, *name) > 0) return slot.model;
-  }
-  throw Refusal({.status = 404,
-                 .message = formatted("the model {} is not served here; see /v1/models", printable(*name)),
-                 .code = "model_not_found",
-                 .field = "model"});
 }
 
 void ModelPool::acquire(const ServedModel& model, Claim claim) {
@@ -93,7 +77,7 @@ void ModelPool::acquire(const ServedModel& model, Claim claim) {
                    .message = "the device failed, and the model will be loaded again; try again later",
                    .code = "device_failure"});
   }
-  if (slot.engine && !slot.is_leaving) {
+  if (slot.runner && !slot.is_leaving) {
     LeasePtr granted = lease(slot);
     lock.unlock();
     claim.on_ready(std::move(granted));
@@ -108,22 +92,23 @@ void ModelPool::acquire(const ServedModel& model, Claim claim) {
   changed_.notify_one();
 }
 
-void ModelPool::drop_caches(const std::string& tenant) {
+bool ModelPool::drop_caches(const std::string& tenant) {
   std::vector<LeasePtr> loaded;
   loaded.reserve(slots_.size());
   {
     const std::lock_guard lock(mutex_);
     for (Slot& slot : slots_) {
-      if (!is_closed_ && slot.engine && status_of(slot).state == ModelState::ready)
+      if (!is_closed_ && slot.runner && status_of(slot).state == ModelState::ready)
         loaded.push_back(lease(slot));
     }
   }
-  for (const LeasePtr& model : loaded) model->engine.drop_cache(tenant);
+  for (const LeasePtr& model : loaded) engine_of(*model).drop_cache(tenant);
+  return true;
 }
 
 LeasePtr ModelPool::lease(Slot& slot) {
   ++slot.leases;
-  return {new Lease{slot.model, *slot.engine, trace_}, [this, &slot](const Lease* dropped) {
+  return {new Lease{slot.model, *slot.runner, trace_}, [this, &slot](const Lease* dropped) {
             delete dropped;
             const std::lock_guard lock(mutex_);
             slot.last_used = Clock::now();
@@ -144,21 +129,21 @@ bool ModelPool::take_a_turn(Lock& lock) {
   std::erase_if(waiters_, [](const Waiter& waiter) { return waiter.claim.is_abandoned(); });
   Slot* wanted = nullptr;
   for (Slot& slot : slots_) {
-    if (slot.is_awaited && !slot.engine && !fatal_error_) wanted = &slot;
+    if (slot.is_awaited && !slot.runner && !fatal_error_) wanted = &slot;
   }
   for (const Waiter& waiter : waiters_) {
-    if (wanted == nullptr && !waiter.slot->engine) wanted = waiter.slot;
+    if (wanted == nullptr && !waiter.slot->runner) wanted = waiter.slot;
   }
   const std::vector<Slot*> in_the_way =
       wanted != nullptr ? slots_in_the_way_of(*wanted) : std::vector<Slot*>();
   for (Slot& slot : slots_) slot.is_leaving = std::ranges::count(in_the_way, &slot) > 0;
 
-  if (std::ranges::any_of(waiters_, [](const Waiter& w) { return w.slot->engine && !w.slot->is_leaving; })) {
+  if (std::ranges::any_of(waiters_, [](const Waiter& w) { return w.slot->runner && !w.slot->is_leaving; })) {
     grant(lock);
     return true;
   }
   for (Slot& slot : slots_) {
-    if (!slot.engine || !is_due_to_unload(slot)) continue;
+    if (!slot.runner || !is_due_to_unload(slot)) continue;
     unload(slot, lock);
     return true;
   }
@@ -169,7 +154,7 @@ bool ModelPool::take_a_turn(Lock& lock) {
 
 bool ModelPool::is_due_to_unload(Slot& slot) {
   const Clock::time_point now = Clock::now();
-  if (!slot.failed_at && !slot.engine->health().healthy) {
+  if (!slot.failed_at && !slot.runner->engine.health().healthy) {
     slot.failed_at = now;
     slot.is_awaited = true;
     warn(formatted("the device of {} failed; the model will be loaded again", printable(slot.model.name())));
@@ -186,7 +171,7 @@ std::vector<ModelPool::Slot*> ModelPool::slots_in_the_way_of(const Slot& wanted)
   std::vector<Slot*> neighbours;
   int64_t excess = plan.bytes() - plan.device_budget;
   for (Slot& slot : slots_) {
-    if (!slot.engine || slot.model.plan.engine.device != plan.engine.device) continue;
+    if (!slot.runner || slot.model.plan.engine.device != plan.engine.device) continue;
     neighbours.push_back(&slot);
     excess += slot.model.plan.bytes();
   }
@@ -203,10 +188,11 @@ void ModelPool::load(Slot& slot, Lock& lock) {
   slot.is_loading = true;
   lock.unlock();
   const Clock::time_point start = Clock::now();
-  std::unique_ptr<Engine> engine;
+  std::unique_ptr<LocalRunner> runner;
   std::optional<Error> error;
   try {
-    engine = std::make_unique<Engine>(options_.load(slot.model.plan.engine));
+    const EngineOptions& settings = slot.model.plan.engine;
+    runner = std::make_unique<LocalRunner>(options_.load(settings), settings.reproducible);
   } catch (const Error& cause) {
     error = cause;
   } catch (const std::bad_alloc&) {
@@ -227,7 +213,7 @@ void ModelPool::load(Slot& slot, Lock& lock) {
     refuse_waiters(&slot, {.status = 503, .message = message, .code = "model_load_failed"}, lock);
     return;
   }
-  slot.engine = std::move(engine);
+  slot.runner = std::move(runner);
   slot.last_used = Clock::now();
   slot.failed_at.reset();
   slot.is_awaited = false;
@@ -236,16 +222,16 @@ void ModelPool::load(Slot& slot, Lock& lock) {
 }
 
 void ModelPool::unload(Slot& slot, Lock& lock) {
-  add_counters(slot.earlier, slot.engine->statistics());
-  std::unique_ptr<Engine> engine = std::move(slot.engine);
+  add_counters(slot.earlier, slot.runner->engine.statistics());
+  std::unique_ptr<LocalRunner> runner = std::move(slot.runner);
   lock.unlock();
-  engine.reset();
+  runner.reset();
   lock.lock();
 }
 
 void ModelPool::grant(Lock& lock) {
   std::list<Waiter> served =
-      extract_if(waiters_, [](const Waiter& w) { return w.slot->engine && !w.slot->is_leaving; });
+      extract_if(waiters_, [](const Waiter& w) { return w.slot->runner && !w.slot->is_leaving; });
   std::vector<LeasePtr> leases;
   for (const Waiter& waiter : served) leases.push_back(lease(*waiter.slot));
   lock.unlock();
@@ -265,8 +251,8 @@ void ModelPool::refuse_waiters(const Slot* slot, const Failure& failure, Lock& l
 
 ModelStatus ModelPool::status_of(const Slot& slot) {
   ModelStatus status{.model = &slot.model, .is_awaited = slot.is_awaited, .loads = slot.loads};
-  if (slot.engine) {
-    status.health = slot.engine->health();
+  if (slot.runner) {
+    status.health = slot.runner->engine.health();
     status.state = status.health.healthy ? ModelState::ready : ModelState::failed;
   } else if (slot.is_loading) {
     status.state = ModelState::loading;
@@ -288,7 +274,7 @@ std::vector<ModelStatus> ModelPool::statistics() const {
   std::vector<ModelStatus> models;
   for (const Slot& slot : slots_) {
     Statistics& statistics = models.emplace_back(status_of(slot)).statistics;
-    if (slot.engine) statistics = slot.engine->statistics();
+    if (slot.runner) statistics = slot.runner->engine.statistics();
     add_counters(statistics, slot.earlier);
     statistics.queued += static_cast<int>(std::ranges::count(waiters_, &slot, &Waiter::slot));
   }

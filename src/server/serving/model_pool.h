@@ -1,7 +1,6 @@
 // The listed models. A thread of its own loads them on demand and unloads them when idle or in the way.
 #pragma once
 
-#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <list>
@@ -9,77 +8,27 @@
 #include <mutex>
 #include <thread>
 
-#include "server/metrics/prometheus.h"
-#include "server/metrics/trace.h"
-#include "server/serving/failure.h"
-#include "server/serving/model_plan.h"
+#include "server/serving/models.h"
 
 namespace scoria::server {
 
-// A listed model, loaded or not.
-struct ServedModel {
-  int index = 0;
-  PlannedModel plan;
-
-  // Of the sequences that it has run, from the arrival of their HTTP request.
-  Histogram queue_time;
-  Histogram time_to_first_token;
-  Histogram time_between_tokens;
-  Histogram duration;
-  std::atomic<int64_t> cancelled = 0;
-  std::atomic<int64_t> failed = 0;
-
-  const std::string& name() const { return plan.names[0]; }
-};
-
-// A model stays loaded for as long as a lease on it exists. Any thread may drop one.
-struct Lease {
-  ServedModel& model;
-  Engine& engine;
-  Trace* trace;  // may be null
-};
-using LeasePtr = std::shared_ptr<const Lease>;
-
-enum class ModelState { unloaded, loading, ready, failed };
-
-struct ModelStatus {
-  const ServedModel* model = nullptr;
-  ModelState state = ModelState::unloaded;
-  bool is_awaited = false;  // the server cannot serve until it is loaded: at the start, and after a failure
-  Health health;
-  Statistics statistics;  // only from statistics(); the counters cover earlier loads too
-  int64_t loads = 0;
-};
-
-class ModelPool {
+class ModelPool final : public Models {
  public:
-  // Someone who waits for a model. These may be called on the pool's thread, and must be quick.
-  struct Claim {
-    std::function<bool()> is_abandoned;
-    std::function<void(LeasePtr)> on_ready;
-    std::function<void(const Failure&)> on_failure;
-  };
-
   // Starts loading the first model. `trace` may be null.
   ModelPool(const PoolOptions& options, Trace* trace);
-  ~ModelPool();
+  ~ModelPool() override;
 
-  // A lone model answers to any name, and no name selects the first. Otherwise an unlisted one throws.
-  const ServedModel& find(const std::optional<std::string>& name) const;
-  void acquire(const ServedModel& model, Claim claim);
-  // In every model that is loaded and works. It waits for their steps in flight.
-  void drop_caches(const std::string& tenant);
+  void acquire(const ServedModel& model, Claim claim) override;
+  bool drop_caches(const std::string& tenant) override;
+  std::vector<ModelStatus> status() const override;
+  std::vector<ModelStatus> statistics() const override;
+  // Why an awaited model could not be loaded.
+  std::optional<Error> fatal_error() const override;
+  void close() override;
+  void unload_all() override;
 
-  // Takes no engine's lock.
-  std::vector<ModelStatus> status() const;
-  std::vector<ModelStatus> statistics() const;
-  // Why an awaited model could not be loaded. Nothing will mend that.
-  std::optional<Error> fatal_error() const;
-
-  // Refuses every claim from now on, those that wait included.
-  void close();
-  // After close(): cancels what still runs, and unloads every model.
-  void unload_all();
+  // Of a lease from a pool.
+  static Engine& engine_of(const Lease& lease) { return dynamic_cast<LocalRunner&>(lease.engine).engine; }
 
  private:
   using Clock = std::chrono::steady_clock;
@@ -87,7 +36,7 @@ class ModelPool {
 
   struct Slot {
     ServedModel model;
-    std::unique_ptr<Engine> engine;
+    std::unique_ptr<LocalRunner> runner;
     int leases = 0;
     Clock::time_point last_used;
     std::optional<Clock::time_point> failed_at;

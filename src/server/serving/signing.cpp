@@ -16,8 +16,6 @@ ReceiptWriter::ReceiptWriter(const Call& call, const Lease& lease)
                 .weight_format = info.model.weight_format,
                 .context = info.memory.context,
                 .build = std::string(build_id()),
-                .device = formatted("{} ({})", info.device.name, info.device.kernels),
-                .numerics = lease.model.plan.engine.reproducible ? info.numerics : "",
                 .path = exchange_->request.path,
                 .request_sha256 = call.body_sha256};
 }
@@ -39,7 +37,13 @@ void ReceiptWriter::take(int sequence, Event& event) {
   if (event.kind == EventKind::token && !wants_logprobs_[sequence]) event.logprob.reset();
 }
 
-void ReceiptWriter::attach() const {
+void ReceiptWriter::attach(std::span<const Ticket> tickets) {
+  Origin origin = tickets[0].origin();
+  for (const Ticket& ticket : tickets) {
+    if (ticket.origin() != origin) origin.numerics.clear();
+  }
+  statement_.device = origin.device;
+  statement_.numerics = origin.numerics;
   const std::string receipt = sign(statement_, key_);
   if (exchange_->has_begun()) {
     exchange_->write(formatted("{}{}\n\n", kReceiptLine, receipt));

@@ -17,8 +17,8 @@ class ReceiptWriter {
   // Takes out the log-probability again, unless the client asked for it.
   void take(int sequence, Event& event);
 
-  // After the last event, and before the response is completed.
-  void attach() const;
+  // After the last event, and before the response is completed. There is a ticket for each sequence.
+  void attach(std::span<const Ticket> tickets);
 
  private:
   std::shared_ptr<http::Exchange> exchange_;

@@ -5,15 +5,16 @@
 #include <string_view>
 #include <vector>
 
-#include "engine/core.h"
+#include "engine/text_codec.h"
+#include "server/serving/runner.h"
 
 namespace scoria::server {
 
-// What responses need to know about single tokens. It lasts as long as its engine.
+// What responses need to know about single tokens. It lasts as long as its runner.
 class Vocabulary {
  public:
-  explicit Vocabulary(Engine& engine)
-      : codec_(engine::Core::of(engine).codec), end_tokens_(engine.info().model.end_tokens) {}
+  explicit Vocabulary(const Runner& runner)
+      : codec_(runner.codec()), end_tokens_(runner.info().model.end_tokens) {}
 
   // Possibly part of a character. Empty for a token without text, and for all without a tokenizer.
   std::string_view bytes_of(Token token) const {
