@@ -13,4 +13,4 @@ add_subdirectory(anthropic)
 scoria_library(server
   SOURCES access.cpp audit.cpp monitoring.cpp server.cpp
   PUBLIC scoria_serving scoria_tenants
-  PRIVATE scoria_anthropic scoria_openai scoria_responses)
+  PRIVATE scoria_anthropic scoria_openai scoria_page scoria_responses)

@@ -9,6 +9,7 @@
 #include "server/monitoring.h"
 #include "server/openai/errors.h"
 #include "server/openai/routes.h"
+#include "server/page/page.h"
 #include "server/receipts/receipt.h"
 #include "server/responses/routes.h"
 #include "server/serving/model_pool.h"
@@ -63,6 +64,7 @@ Server::Server(const ServerOptions& options)
     : access_(options.access),
       tenants_(access_.keys()),
       signing_key_(options.signing_key),
+      image_sources_(options.image_sources),
       listener_(std::make_unique<http::Listener>(options.host, options.port, options.limits)),
       is_loopback_(listener_->is_loopback()),
       trace_(options.trace ? std::make_unique<Trace>(*options.trace) : nullptr),
@@ -78,10 +80,12 @@ Server::Server(const ServerOptions& options)
   routes_.push_back({"GET", "/health", openai::error_json, health, /*needs_key=*/false});
   routes_.push_back({"GET", "/metrics", openai::error_json, metrics});
   routes_.push_back({"POST", "/v1/cache/drop", openai::error_json, drop_cache});
-  // Clients try these before their first request, to see whether anything answers.
-  for (const std::string_view path : {"/", "/api/hello"}) {
-    const auto greet = [](const Call& call) { call.respond_json(R"({"name":"scoria"})"); };
-    routes_.push_back({"GET", path, openai::error_json, greet, /*needs_key=*/false});
+  // Clients try this before their first request, to see whether anything answers.
+  const auto greet = [](const Call& call) { call.respond_json(R"({"name":"scoria"})"); };
+  routes_.push_back({"GET", "/api/hello", openai::error_json, greet, /*needs_key=*/false});
+  for (const std::string_view path : page::paths()) {
+    const auto serve = [path](const Call& call) { call.exchange->respond(page::response_for(path)); };
+    routes_.push_back({"GET", path, openai::error_json, serve, /*needs_key=*/false});
   }
   listener_->start(*this);
 }
@@ -180,6 +184,7 @@ void Server::handle(const std::shared_ptr<http::Exchange>& exchange) {
       return;
     }
     call.tenant = check_api_key(tenants_, exchange->request)->tenant;  // it may have been revoked meanwhile
+    call.image_sources = &image_sources_;
     call.signing_key = signing_key_for(exchange->request);
     call.on_worker([&route](Call same) {
       if (same.signing_key != nullptr) same.body_sha256 = hash_of_text(same.exchange->request.body);

@@ -25,6 +25,7 @@ struct ServerOptions {
   std::chrono::milliseconds stall_timeout = std::chrono::minutes(5);
   std::optional<std::filesystem::path> trace;
   std::optional<crypto::SigningKey> signing_key;  // for receipts
+  ImageSources image_sources;
 };
 
 // Those of every API.
@@ -65,6 +66,7 @@ class Server : private http::Handler {
   const AccessOptions access_;
   Tenants tenants_;
   const std::optional<crypto::SigningKey> signing_key_;
+  const ImageSources image_sources_;
   std::unique_ptr<http::Listener> listener_;
   const bool is_loopback_;
   const std::unique_ptr<Trace> trace_;

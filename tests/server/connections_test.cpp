@@ -112,8 +112,9 @@ TEST_F(Connections, CancelTheWorkOfAClientThatHangsUpBeforeAnyAnswer) {
 
 TEST_F(Connections, DropAClientThatDoesNotReadAndServeTheOthers) {
   const std::string flood = R"({"prompt": [1], "n": 8, "logprobs": 128, "ignore_eos": true, "stream": true})";
-  for (const http::Limits& limits : {http::Limits{.max_unsent_bytes = 100'000, .idle_timeout = 1h},
-                                     http::Limits{.max_unsent_bytes = 1 << 30, .idle_timeout = kShortTimeout}}) {
+  for (const http::Limits& limits :
+       {http::Limits{.max_unsent_bytes = 100'000, .idle_timeout = 1h},
+        http::Limits{.max_unsent_bytes = 1 << 30, .idle_timeout = kShortTimeout}}) {
     options.limits = limits;
     start();
     RawClient deaf(server->port(), raw_post(kText, flood));

@@ -72,7 +72,7 @@ class ServerTest : public ::testing::Test {
   HashDevice device;
   server::ServerOptions options{.port = 0};
   std::atomic<int64_t> steps_allowed = std::numeric_limits<int64_t>::max();
-  std::atomic<bool> is_held = false;  // for want of an allowed step
+  std::atomic<bool> is_held = false;                   // for want of an allowed step
   std::atomic<std::chrono::milliseconds> step_time{};  // added to each
   std::atomic<bool> device_breaks = false;
   std::atomic<bool> loads_wait = false;

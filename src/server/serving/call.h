@@ -9,6 +9,7 @@
 #include "server/http/exchange.h"
 #include "server/json/field.h"
 #include "server/serving/failure.h"
+#include "server/serving/image_sources.h"
 #include "server/serving/models.h"
 #include "server/serving/workers.h"
 
@@ -25,7 +26,8 @@ struct Call {
   FailureFormat format;
   Models& models;
   Workers& workers;
-  Tenant tenant;  // by the API key, never by anything else that the client says
+  Tenant tenant;                                // by the API key, never by anything else that the client says
+  const ImageSources* image_sources = nullptr;  // null allows only inline images
 
   // If the client has asked for a receipt.
   const crypto::SigningKey* signing_key = nullptr;

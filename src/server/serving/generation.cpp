@@ -138,7 +138,8 @@ class Generation {
   const LeasePtr lease_;
   const std::unique_ptr<Responder> responder_;
   const Clock::time_point arrived_;
-  std::vector<std::optional<Clock::time_point>> last_token_;  // by sequence; for the thread that brings events
+  std::vector<std::optional<Clock::time_point>>
+      last_token_;  // by sequence; for the thread that brings events
 
   std::mutex mutex_;
   std::vector<Ticket> tickets_;
@@ -192,7 +193,8 @@ void generate(const Call& call, const LeasePtr& lease, std::vector<TokenizedRequ
         return lease->engine.submit(
             request, next.tokens,
             {.on_accepted = [generation] { generation->accept(); },
-             .on_event = [generation, sequence](Event event) { generation->take(sequence, std::move(event)); },
+             .on_event = [generation,
+                          sequence](Event event) { generation->take(sequence, std::move(event)); },
              .on_failure = [generation](const Failure& failure) { generation->fail(failure); }},
             call.exchange->arrived);
       };

@@ -19,11 +19,18 @@ const ServedModel& Models::find(const std::optional<std::string>& name) const {
 }
 
 std::span<int64_t Statistics::* const> statistics_counters() {
-  static constexpr std::array kCounters = {
-      &Statistics::steps,           &Statistics::requests,           &Statistics::prompt_tokens,
-      &Statistics::cached_tokens,   &Statistics::generated_tokens,   &Statistics::preemptions,
-      &Statistics::evictions,       &Statistics::snapshot_evictions, &Statistics::disk_read_bytes,
-      &Statistics::disk_written_bytes, &Statistics::draft_tokens,    &Statistics::accepted_draft_tokens};
+  static constexpr std::array kCounters = {&Statistics::steps,
+                                           &Statistics::requests,
+                                           &Statistics::prompt_tokens,
+                                           &Statistics::cached_tokens,
+                                           &Statistics::generated_tokens,
+                                           &Statistics::preemptions,
+                                           &Statistics::evictions,
+                                           &Statistics::snapshot_evictions,
+                                           &Statistics::disk_read_bytes,
+                                           &Statistics::disk_written_bytes,
+                                           &Statistics::draft_tokens,
+                                           &Statistics::accepted_draft_tokens};
   return kCounters;
 }
 

@@ -10,6 +10,10 @@ namespace scoria::server {
 ReceiptWriter::ReceiptWriter(const Call& call, const Lease& lease)
     : exchange_(call.exchange), key_(*call.signing_key) {
   const EngineInfo& info = lease.engine.info();
+  if (info.model.canvas_length > 0) {
+    fail(ErrorKind::unsupported,
+         "a receipt signs log-probabilities, and a diffusion model has none; leave out Scoria-Receipt");
+  }
   statement_ = {.issued = std::time(nullptr),
                 .model = lease.model.name(),
                 .model_hash = info.model_hash,
