@@ -97,6 +97,12 @@ EngineOptions ModelFlags::resolve() const {
   return options;
 }
 
+EngineOptions ModelFlags::resolve(bool has_images) const {
+  ModelFlags narrowed = *this;
+  narrowed.engine.vision &= has_images;
+  return narrowed.resolve();
+}
+
 hub::FetchOptions fetch_options(const EngineOptions& engine, DownloadMeter& meter) {
   const auto check_config = [engine](const std::filesystem::path& config) {
     EngineOptions trial = engine;

@@ -27,6 +27,8 @@ struct ModelFlags {
 
   // Downloads the model if the cache lacks it, and returns options that an Engine can start from.
   EngineOptions resolve() const;
+  // The same for a command that knows its prompts. Without images, the vision tower is left out.
+  EngineOptions resolve(bool has_images) const;
 };
 
 // Shows progress on `meter`, and refuses a model that `engine` could not run as soon as its config is here.

@@ -1,10 +1,12 @@
 #include "apps/output.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 
 #include "base/error.h"
@@ -57,6 +59,24 @@ void write_output(std::string_view bytes) {
   if (code != 0) fail(ErrorKind::io, "cannot write the output: {}", std::generic_category().message(code));
 }
 
+// Each character counts as one column. A line that is wider for that is clipped by the terminal.
+std::vector<std::string> wrap(const std::vector<Stretch>& stretches, int columns) {
+  std::vector<std::string> lines(1);
+  int column = 0;
+  for (const Stretch& stretch : stretches) {
+    const char* style = stretch.is_dim ? "\x1b[2m" : "\x1b[22m";
+    lines.back() += style;
+    for (const char byte : without_controls(stretch.text)) {
+      if ((byte & 0xC0) != 0x80 && column++ == columns) {
+        lines.emplace_back(style);
+        column = 1;
+      }
+      lines.back() += byte == '\n' || byte == '\t' ? ' ' : byte;
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
 void print(std::string_view text) {
@@ -67,6 +87,26 @@ void print(std::string_view text) {
 void print_aside(std::string_view text) {
   if (output_is_terminal()) return write_output("\x1b[2m" + without_controls(text) + "\x1b[22m");
   write_all(STDERR_FILENO, without_controls(text));
+}
+
+bool can_draw() {
+  const char* terminal = std::getenv("TERM");
+  return output_is_terminal() && terminal != nullptr && std::string_view(terminal) != "dumb";
+}
+
+// One write, which leaves the terminal's modes as they were.
+void draw_below(const std::vector<Stretch>& stretches) {
+  constexpr int kMostLines = 16;
+  winsize size{};
+  if (::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) != 0 || size.ws_row == 0 || size.ws_col == 0) size = {24, 80};
+  std::vector<std::string> lines = wrap(stretches, size.ws_col);
+  lines.resize(std::min<size_t>(lines.size(), std::clamp(size.ws_row - 1, 1, kMostLines)));
+  // Scrolling would spoil the saved cursor, so that is done first.
+  std::string bytes;
+  for (size_t i = 0; i < lines.size(); ++i) bytes += "\033D";
+  bytes += formatted("\033[{}A\0337\033[?7l", lines.size());
+  for (const std::string& line : lines) bytes += "\033[E\033[J" + line;
+  write_output(bytes + "\033[22m\033[?7h\0338");
 }
 
 void print_note(std::string_view text) {

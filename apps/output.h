@@ -20,6 +20,17 @@ void print(std::string_view text);
 // error.
 void print_aside(std::string_view text);
 
+// Whether standard output is a terminal that can move its cursor.
+bool can_draw();
+
+struct Stretch {
+  std::string text;
+  bool is_dim = false;
+};
+
+// Replaces what is below the cursor's line with a few lines of text, or with none. The cursor stays.
+void draw_below(const std::vector<Stretch>& stretches);
+
 // Each of these writes one line to standard error.
 void print_note(std::string_view text);
 void print_error(std::string_view message);

@@ -1,7 +1,9 @@
 #include "apps/reply.h"
 
+#include <algorithm>
 #include <chrono>
 #include <optional>
+#include <utility>
 
 #include "apps/output.h"
 #include "base/error.h"
@@ -24,10 +26,29 @@ const char* name_of(FinishReason reason) {
   return reason == FinishReason::cancelled ? "cancelled" : "stop";
 }
 
-// Sets the reasoning apart from the answer.
+// Runs of positions that are settled, and dimmed runs of those that are not, up to a settled end token.
+std::vector<Stretch> stretches_of(const Canvas& canvas, const Engine& engine) {
+  std::vector<Stretch> stretches;
+  std::vector<Token> run;
+  for (size_t i = 0; i < canvas.tokens.size(); ++i) {
+    const bool is_end = std::ranges::binary_search(engine.info().model.end_tokens, canvas.tokens[i]);
+    if (!is_end) run.push_back(canvas.tokens[i]);
+    const bool is_last = i + 1 == canvas.tokens.size() || (is_end && canvas.settled[i]);
+    if (is_last || canvas.settled[i + 1] != canvas.settled[i])
+      stretches.push_back({engine.detokenize(std::exchange(run, {})), !canvas.settled[i]});
+    if (is_last) break;
+  }
+  return stretches;
+}
+
+// Sets the reasoning apart from the answer, and shows a canvas below them until its tokens come.
 class ReplyPrinter {
  public:
+  explicit ReplyPrinter(const Engine& engine) : engine_(engine) {}
+
   void show(const Event& event) {
+    const bool was_on_canvas = std::exchange(is_on_canvas_, event.kind == EventKind::canvas);
+    if (was_on_canvas || is_on_canvas_) draw_below(stretches_of(event.canvas, engine_));
     if (!event.reasoning.empty()) {
       print_aside(event.reasoning);
       is_in_reasoning_ = true;
@@ -40,15 +61,18 @@ class ReplyPrinter {
   }
 
  private:
+  const Engine& engine_;
   bool is_in_reasoning_ = false;
+  bool is_on_canvas_ = false;
 };
 
 }  // namespace
 
-Reply stream_reply(Engine& engine, const Request& request, const ReplyOptions& options) {
+Reply stream_reply(Engine& engine, Request request, const ReplyOptions& options) {
+  request.diffusion.previews = options.print_text && engine.has_tokenizer() && can_draw();
   EventStream stream = engine.submit(request);
   Reply reply;
-  ReplyPrinter printer;
+  ReplyPrinter printer(engine);
   while (true) {
     if (options.stop != nullptr && *options.stop) stream.cancel();
     const std::optional<Event> event = stream.next(kStopCheckInterval);
@@ -76,21 +100,27 @@ void explain_length(const Engine& engine, const Outcome& outcome) {
   }
 }
 
+// In diffusion the first token comes with a whole block, so the reply's rate has all the time.
 std::optional<double> prompt_rate(const Outcome& outcome) {
+  if (outcome.usage.denoising_steps > 0) return std::nullopt;
   return rate(outcome.usage.prompt_tokens - outcome.usage.cached_tokens,
               outcome.timings.first_token - outcome.timings.started);
 }
 
 std::optional<double> generation_rate(const Outcome& outcome) {
+  if (outcome.usage.denoising_steps > 0)
+    return rate(outcome.usage.generated_tokens, outcome.timings.finished - outcome.timings.started);
   return rate(outcome.usage.generated_tokens - 1, outcome.timings.finished - outcome.timings.first_token);
 }
 
 std::string describe(const Outcome& outcome) {
   const Usage& usage = outcome.usage;
   return formatted(
-      "Prompt: {} tokens{}{}; reply: {} tokens{}{}", usage.prompt_tokens,
+      "Prompt: {} tokens{}{}; reply: {} tokens{}{}{}", usage.prompt_tokens,
       usage.cached_tokens > 0 ? formatted(" ({} cached)", usage.cached_tokens) : "",
-      describe_rate(prompt_rate(outcome)), usage.generated_tokens, describe_rate(generation_rate(outcome)),
+      describe_rate(prompt_rate(outcome)), usage.generated_tokens,
+      usage.denoising_steps > 0 ? formatted(" in {} denoising steps", usage.denoising_steps) : "",
+      describe_rate(generation_rate(outcome)),
       usage.draft_tokens > 0
           ? formatted("; drafts: {} of {} accepted", usage.accepted_draft_tokens, usage.draft_tokens)
           : "");
@@ -108,6 +138,8 @@ JsonValue reply_json(const Engine& engine, const Reply& reply) {
                             {"reasoning_tokens", outcome.usage.reasoning_tokens},
                             {"draft_tokens", outcome.usage.draft_tokens},
                             {"accepted_draft_tokens", outcome.usage.accepted_draft_tokens},
+                            {"image_tokens", outcome.usage.image_tokens},
+                            {"denoising_steps", outcome.usage.denoising_steps},
                             {"prompt_tps", prompt_rate(outcome)},
                             {"generation_tps", generation_rate(outcome)},
                             {"device", engine.info().device.id}});

@@ -16,7 +16,7 @@ struct ReplyOptions {
 };
 
 // Throws the error of a request that fails.
-Reply stream_reply(Engine& engine, const Request& request, const ReplyOptions& options);
+Reply stream_reply(Engine& engine, Request request, const ReplyOptions& options);
 
 // Says on standard error which limit cut the reply short, if one did.
 void explain_length(const Engine& engine, const Outcome& outcome);

@@ -10,6 +10,7 @@
 #include "apps/output.h"
 #include "apps/remote_benchmark.h"
 #include "apps/request_flags.h"
+#include "apps/step_times.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -30,6 +31,7 @@ struct Options {
   std::optional<std::string> url;
   std::string api_key;
   SamplingOptions sampling;
+  DiffusionOptions diffusion;
   int prompt_tokens = 512;
   int generation_tokens = 1024;
   int batch_size = 1;
@@ -39,6 +41,8 @@ struct Options {
   bool fixed_draft_length = false;
   bool profile = false;
   bool json = false;
+  // The engine's thread adds to them, before it sends a step's events.
+  std::shared_ptr<StepTimes> steps = std::make_shared<StepTimes>();
 };
 
 struct Trial {
@@ -46,6 +50,9 @@ struct Trial {
   double generation_tps = 0;  // 0 with a single generated token
   double peak_memory_gb = 0;
   double total_seconds = 0;
+  // Only in diffusion.
+  double denoising_step_ms = 0;
+  double tokens_per_denoising_step = 0;  // on the step's canvases
 };
 
 // Of the timed runs.
@@ -103,7 +110,8 @@ std::vector<Request> make_requests(const Options& options, int vocabulary) {
     requests.push_back({.prompt = std::move(prompt),
                         .max_tokens = options.generation_tokens,
                         .sampling = options.sampling,
-                        .ignore_end_tokens = true});
+                        .ignore_end_tokens = true,
+                        .diffusion = options.diffusion});
     // Forced drafts need the same replies in every run.
     if (options.forced_acceptance) requests.back().sampling.seed = options.sampling.seed.value_or(0);
   }
@@ -113,6 +121,7 @@ std::vector<Request> make_requests(const Options& options, int vocabulary) {
 Trial run_trial(Engine& engine, const std::vector<Request>& requests, const Options& options) {
   const auto watch = std::make_shared<Stopwatch>(options.batch_size, options.batch_size);
   const std::future<void> finished = watch->finished.get_future();
+  StepTimes& steps = *options.steps = {};
   const Clock::time_point start = Clock::now();
   for (const Request& request : requests) {
     engine.submit(request, [watch, length = options.prompt_tokens](const Event& event) {
@@ -124,10 +133,19 @@ Trial run_trial(Engine& engine, const std::vector<Request>& requests, const Opti
 
   const double prompt_tokens = static_cast<double>(options.prompt_tokens) * options.batch_size;
   const double generating = seconds_between(watch->prompts_read, watch->last_token);
-  return {.prompt_tps = prompt_tokens / seconds_between(start, watch->prompts_read),
-          .generation_tps = options.generation_tokens > 1 ? watch->tokens_after_prompts / generating : 0,
-          .peak_memory_gb = engine::peak_memory_bytes(engine) / 1e9,
-          .total_seconds = seconds_between(start, watch->last_token)};
+  Trial trial{.prompt_tps = prompt_tokens / seconds_between(start, watch->prompts_read),
+              .generation_tps = options.generation_tokens > 1 ? watch->tokens_after_prompts / generating : 0,
+              .peak_memory_gb = engine::peak_memory_bytes(engine) / 1e9,
+              .total_seconds = seconds_between(start, watch->last_token)};
+  if (engine.info().model.canvas_length > 0) {
+    const double reading = steps.seconds_to_read(prompt_tokens);
+    trial.prompt_tps = prompt_tokens / reading;
+    trial.generation_tps =
+        1.0 * options.generation_tokens * options.batch_size / (trial.total_seconds - reading);
+    trial.denoising_step_ms = steps.canvas_step_ms();
+    trial.tokens_per_denoising_step = steps.rows_per_canvas_step();
+  }
+  return trial;
 }
 
 Trial average(const std::vector<Trial>& trials) {
@@ -136,6 +154,8 @@ Trial average(const std::vector<Trial>& trials) {
     mean.prompt_tps += trial.prompt_tps / trials.size();
     mean.generation_tps += trial.generation_tps / trials.size();
     mean.peak_memory_gb += trial.peak_memory_gb / trials.size();
+    mean.denoising_step_ms += trial.denoising_step_ms / trials.size();
+    mean.tokens_per_denoising_step += trial.tokens_per_denoising_step / trials.size();
   }
   return mean;
 }
@@ -264,6 +284,9 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
   }
   const EngineInfo& info = engine.info();
   const Trial mean = average(trials);
+  const bool diffuses = info.model.canvas_length > 0;
+  const JsonValue denoising = JsonValue::object(
+      {{"step_ms", mean.denoising_step_ms}, {"tokens_per_step", mean.tokens_per_denoising_step}});
   return JsonValue::object({{"model", options.model.model},
                             {"weight_format", info.model.weight_format},
                             {"device", info.device.id},
@@ -277,7 +300,8 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
                             {"peak_memory_gb", mean.peak_memory_gb},
                             {"bytes_per_token", bandwidth.bytes_per_token},
                             {"bandwidth_gb_per_second", bandwidth.bytes_per_second / 1e9},
-                            {"bandwidth_share", if_generating(bandwidth.share)},
+                            {"bandwidth_share", diffuses ? JsonValue() : if_generating(bandwidth.share)},
+                            {"denoising", diffuses ? denoising : JsonValue()},
                             {"speculation", drafts_json(drafts, mean.generation_tps, options)},
                             {"trials", trial_values},
                             {"profile", options.profile ? JsonValue(kernel_values) : JsonValue()}});
@@ -290,7 +314,8 @@ Engine start_engine(const Options& options) {
     fail(ErrorKind::invalid_argument, "--max-context is {}; expected at least the {} tokens of -p and -g",
          context, length);
   }
-  EngineOptions settings = options.model.resolve();
+  EngineOptions settings = options.model.resolve(/*has_images=*/false);
+  settings.on_step = [steps = options.steps](const StepRecord& step) { steps->add(step); };
   settings.max_context = context;
   settings.max_batch = options.batch_size;
   settings.max_queue = options.batch_size;
@@ -368,7 +393,12 @@ void run(const Options& options) {
     report_json(engine, options, trials, bandwidth, drafts, kernels).print();
     return;
   }
-  if (options.generation_tokens > 1) print(describe(bandwidth));
+  if (engine.info().model.canvas_length > 0) {
+    print(formatted("Denoising: {:.3f} ms a step of {:.0f} tokens\n", mean.denoising_step_ms,
+                    mean.tokens_per_denoising_step));
+  } else if (options.generation_tokens > 1) {
+    print(describe(bandwidth));
+  }
   if (drafts.checked > 0 || drafts.plain_tps) print(describe(drafts, mean.generation_tps, options));
   if (options.profile) print("\n" + describe(kernels));
 }
@@ -396,6 +426,7 @@ Action define_benchmark(Flags& flags) {
                "With that, always check --num-draft-tokens, whether or not it pays");
   flags.toggle("--profile", options->profile, "Time each kernel, in one more run");
   define_sampling_flags(flags, options->sampling);
+  define_diffusion_flags(flags, options->diffusion);
   flags.json(options->json);
   return [options] { options->url ? run_remote(*options) : run(*options); };
 }

@@ -109,7 +109,10 @@ void converse(Conversation& conversation, const std::optional<std::string>& firs
 }
 
 void run(const Options& options) {
-  Engine engine(options.model.resolve());
+  const bool has_images = !options.request.images.empty();
+  if (has_images && options.ignore_chat_template)
+    fail(ErrorKind::invalid_argument, "--image needs the chat template, but --ignore-chat-template is set");
+  Engine engine(options.model.resolve(has_images));
   if (!options.ignore_chat_template && !engine.has_chat_template()) {
     fail(ErrorKind::unsupported,
          "{} has no chat template; choose an instruct model, or use `scoria generate`",

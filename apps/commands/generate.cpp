@@ -33,6 +33,7 @@ std::string read_schema(const std::string& given) {
 void refuse_template_flags(const RequestFlags& request, const char* why) {
   const std::pair<const char*, bool> flags[] = {
       {"--system-prompt", request.system_prompt.has_value()},
+      {"--image", !request.images.empty()},
       {"--chat-template-config", !request.template_variables.empty()},
       {"--reasoning", request.reasoning.enabled == true},
       {"--no-reasoning", request.reasoning.enabled == false},
@@ -52,7 +53,7 @@ Prompt make_prompt(const Options& options, const Engine& engine, const std::stri
 void run(const Options& options) {
   if (options.ignore_chat_template) refuse_template_flags(options.request, "--ignore-chat-template is set");
   const std::string text = options.prompt == "-" ? read_all_input() : options.prompt;
-  Engine engine(options.model.resolve());
+  Engine engine(options.model.resolve(!options.request.images.empty()));
   Request request = options.request.request(make_prompt(options, engine, text));
   request.json_schema = options.json_schema;
   const Reply reply = stream_reply(engine, request, {.print_text = !options.json});

@@ -34,6 +34,8 @@ JsonValue as_json(const EngineOptions& settings, const EngineInfo& info) {
                             {"vocabulary", model.vocabulary},
                             {"context_length", model.context_length},
                             {"end_tokens", model.end_tokens},
+                            {"max_image_tokens", model.max_image_tokens},
+                            {"canvas_length", model.canvas_length},
                             {"device", info.device.id},
                             {"max_context", memory.context},
                             {"weight_bytes", memory.weight_bytes},
@@ -69,6 +71,8 @@ std::string as_text(const EngineOptions& settings, const EngineInfo& info) {
        formatted("{}, {} layers, {} tokens in the vocabulary", model.family, model.layers, model.vocabulary)},
       {"Parameters", model.parameters < 1e9 ? formatted("{:.1f} million", model.parameters / 1e6)
                                             : formatted("{:.2f} billion", model.parameters / 1e9)},
+      {"Images",
+       model.max_image_tokens > 0 ? formatted("up to {} tokens each", model.max_image_tokens) : "none"},
       {"Device", describe(info.device)},
       {"Window", formatted("{} of the model's {} tokens", memory.context, model.context_length)},
       {"Weights", formatted("{} in {}{}", readable_bytes(memory.weight_bytes), model.weight_format,

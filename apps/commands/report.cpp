@@ -116,7 +116,7 @@ LogprobErrors rescore(Engine& engine, std::vector<Token> tokens, const ScoredTok
 void check(const Options& options, Finding& finding) {
   ModelFlags loading = options.loading;
   loading.model = finding.model;
-  EngineOptions settings = loading.resolve();
+  EngineOptions settings = loading.resolve(/*has_images=*/false);
   settings.max_batch = 1;
   settings.prefix_cache = false;
   forget_peak_memory();

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "backend/devices.h"
+#include "engine/diffusion/setup.h"
 #include "engine/identity.h"
 #include "engine/placement.h"
 #include "engine/speculation/setup.h"
@@ -61,11 +62,27 @@ EngineInfo describe(const Model& model, const engine::Placement& placement, cons
                                       .top_k = model.sampling.top_k,
                                       .top_p = model.sampling.top_p,
                                       .min_p = model.sampling.min_p,
-                                      .repetition_penalty = model.sampling.repetition_penalty}},
+                                      .repetition_penalty = model.sampling.repetition_penalty},
+                .max_image_tokens = model.vision ? model.vision->conventions().max_tokens : 0,
+                .canvas_length = model.diffusion ? model.diffusion->canvas_length : 0},
       .device = describe(placement.device),
       .memory = placement.memory,
       .numerics = engine::describe_numerics(placement.device, options),
   };
+}
+
+// An image and the markers around it belong to their message.
+std::vector<int> boundaries_of(const engine::Task& task, const engine::TextCodec& codec,
+                               const ModelInfo& model) {
+  constexpr Token kInMessage = -1;
+  std::vector<Token> tokens = task.tokens;
+  for (const engine::PromptImage& image : task.images) {
+    std::fill(tokens.begin() + std::max(image.start - 1, 0),
+              tokens.begin() + std::min<size_t>(image.end() + 1, tokens.size()), kInMessage);
+  }
+  return engine::find_boundaries(tokens, model.end_tokens, [&](Token token) {
+    return token != kInMessage && codec.has_tokenizer() && codec.tokenizer().is_marker(token);
+  });
 }
 
 // Takes the tokens as if they had just been sampled. If they are the whole reply, only the prompt is left.
@@ -74,8 +91,11 @@ void resume(std::span<const Token> tokens, engine::Task& task, engine::ReplyWrit
   writer.resume(tokens);
   if (writer.has_stopped() || tokens.size() == task.max_tokens) {
     task.max_tokens = 0;
+    task.denoiser = nullptr;
     return;
   }
+  if (task.denoiser)
+    tokens = tokens.first(task.denoiser->resume(static_cast<int>(task.tokens.size()), tokens));
   task.resumed = static_cast<int>(tokens.size());
   for (const Token token : tokens) {
     task.tokens.push_back(token);
@@ -123,6 +143,16 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();
   program = backend->compile(model.graph, placement.scheduling.capacity);
   speculator = make_speculator(model, draft.get(), *backend, placement.scheduling.capacity);
+  const Capacity& capacity = placement.scheduling.capacity;
+  if (model.diffusion) {
+    canvas_program =
+        program->attach(model.diffusion->canvas, canvas_capacity(capacity, placement.scheduling.canvas_rows));
+    denoising = default_rules(model, capacity.context);
+  }
+  if (model.vision) {
+    image_intake = ImageIntake(model.vision, options.prefix_cache);
+    image_feeder.emplace(model.vision->compile(*backend), graph::input_width(model.graph), capacity);
+  }
 
   if (stored_prefixes) {
     stored_prefixes->bind(checkpoint.hash, info.numerics,
@@ -138,19 +168,22 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
                                          .on_step = options.on_step,
                                          .wipes = options.wipe_memory,
                                          .stored_prefixes = stored_prefixes ? &*stored_prefixes : nullptr,
-                                         .speculator = speculator.get()});
+                                         .speculator = speculator.get(),
+                                         .images = image_feeder ? &*image_feeder : nullptr,
+                                         .canvas_program = canvas_program.get()});
 }
 
 RequestHandle engine::Core::submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,
                                    Clock::time_point submitted) {
   Task task = make_task(request, std::move(tokens), info);
-  task.boundaries = find_boundaries(task.tokens, info.model.end_tokens, [&](Token token) {
-    return codec.has_tokenizer() && codec.tokenizer().is_marker(token);
-  });
-  if (stored_prefixes) task.stored_pages = stored_prefixes->stored_pages(task);
   task.constraint = constraints.make(request, task.tokens);
   task.sampling.masks = task.constraint.get();
+  if (denoising) task.denoiser = make_denoiser(*denoising, request, task);
   ReplyWriter writer(request, task.tokens, codec, info.model.end_tokens, submitted);
+  image_intake.decode(request.prompt, task);
+  for (const PromptImage& image : task.images) writer.count_image_tokens(image.tokens());
+  task.boundaries = boundaries_of(task, codec, info.model);
+  if (stored_prefixes) task.stored_pages = stored_prefixes->stored_pages(task);
   resume(request.resumed_tokens, task, writer);
   RequestHandle handle;
   handle.control_ = loop->submit(std::move(task), std::move(writer), std::move(on_event));

@@ -5,6 +5,8 @@
 
 #include "backend/backend.h"
 #include "engine/constraint.h"
+#include "engine/diffusion/denoiser.h"
+#include "engine/images/image_intake.h"
 #include "engine/speculation/speculator.h"
 #include "engine/step_loop.h"
 #include "engine/text_codec.h"
@@ -21,7 +23,8 @@ class Core {
   static Engine wrap(std::unique_ptr<Core> core) { return Engine(std::move(core)); }
   static Core& of(Engine& engine) { return *engine.core_; }
 
-  // As Engine::submit, for a caller that has tokenized the prompt. Timings count from `submitted`.
+  // As Engine::submit, for a caller that has tokenized the prompt. It decodes the request's images. Timings
+  // count from `submitted`.
   RequestHandle submit(const Request& request, std::vector<Token> tokens, EventCallback on_event,
                        Clock::time_point submitted);
 
@@ -29,10 +32,14 @@ class Core {
   EngineInfo info;
   TextCodec codec;
   Constraints constraints{codec, info.model};
+  ImageIntake image_intake;
+  std::optional<DenoisingRules> denoising;        // the defaults, if the model generates by diffusion
   std::optional<StoredPrefixes> stored_prefixes;  // with a disk cache
   std::unique_ptr<Backend> backend;
   std::unique_ptr<Program> program;
-  std::unique_ptr<Speculator> speculator;  // or null
+  std::unique_ptr<Speculator> speculator;   // or null
+  std::unique_ptr<Program> canvas_program;  // with diffusion
+  std::optional<ImageFeeder> image_feeder;  // with a vision tower
   std::optional<StepLoop> loop;
 };
 

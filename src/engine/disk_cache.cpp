@@ -70,14 +70,16 @@ class DiskCache::OwnedPrefix {
   explicit OwnedPrefix(const Sequence& sequence)
       : tokens_({sequence.tokens.begin(), sequence.tokens.end()}),
         prompt_length_(sequence.prompt_length),
-        scope_(sequence.cache_scope) {}
+        scope_(sequence.cache_scope),
+        images_(sequence.images) {}
 
-  Prefix view() const { return {tokens_.items, prompt_length_, scope_}; }
+  Prefix view() const { return {tokens_.items, prompt_length_, scope_, images_}; }
 
  private:
   Wiped<int32_t> tokens_;
   int prompt_length_;
   std::string scope_;
+  std::vector<PromptImage> images_;
 };
 
 struct DiskCache::Restore {

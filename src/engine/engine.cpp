@@ -37,7 +37,7 @@ Engine::~Engine() = default;
 Engine::Engine(Engine&&) noexcept = default;
 Engine& Engine::operator=(Engine&&) noexcept = default;
 
-// Rendering, tokenizing and checking run on the caller's thread, where they hold up nobody else.
+// Rendering, tokenizing, decoding and checking run on the caller's thread, where they hold up nobody else.
 RequestHandle Engine::submit(const Request& request, EventCallback on_event) {
   const auto submitted = engine::Clock::now();
   if (!on_event) fail(ErrorKind::invalid_argument, "the event callback is empty; expected a function");
@@ -71,7 +71,7 @@ void Engine::drop_cache(const std::string& tenant) {
 }
 
 std::vector<Token> Engine::tokenize(const Prompt& prompt) const {
-  return core_->codec.encode(prompt);
+  return core_->image_intake.expand(prompt, core_->codec.encode(prompt));
 }
 
 std::string Engine::detokenize(std::span<const Token> tokens) const {

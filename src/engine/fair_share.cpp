@@ -57,15 +57,26 @@ void FairShare::order_queue(std::deque<Sequence*>& queue) {
   });
 }
 
-void FairShare::order_prefill(std::span<Sequence*> prefilling) {
-  if (prefilling.empty()) return;
+void FairShare::lift_to_floor(std::span<Sequence* const> sequences, int64_t Account::* rows) {
+  if (sequences.empty()) return;
   int64_t fewest = std::numeric_limits<int64_t>::max();
-  for (const Sequence* sequence : prefilling) {
-    int64_t& rows = accounts_[sequence->owner].prefill_rows;
-    rows = std::max(rows, fewest_prefill_rows_);
-    fewest = std::min(fewest, rows);
+  for (const Sequence* sequence : sequences) {
+    int64_t& own = accounts_[sequence->owner].*rows;
+    own = std::max(own, floor_.*rows);
+    fewest = std::min(fewest, own);
   }
-  fewest_prefill_rows_ = fewest;
+  floor_.*rows = fewest;
+}
+
+void FairShare::order_canvases(std::span<Sequence*> denoising) {
+  lift_to_floor(denoising, &Account::canvas_rows);
+  std::ranges::sort(denoising, {}, [&](const Sequence* sequence) {
+    return std::tuple(accounts_[sequence->owner].canvas_rows, sequence->last_step, sequence->id);
+  });
+}
+
+void FairShare::order_prefill(std::span<Sequence*> prefilling) {
+  lift_to_floor(prefilling, &Account::prefill_rows);
   std::ranges::sort(prefilling, {}, [&](const Sequence* sequence) {
     return std::tuple(accounts_[sequence->owner].prefill_rows, sequence->known() - sequence->planned,
                       sequence->id);

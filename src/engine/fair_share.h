@@ -59,20 +59,26 @@ class FairShare {
   void order_prefill(std::span<Sequence*> prefilling);
   void count_prefill(const Sequence& sequence, int rows) { accounts_[sequence.owner].prefill_rows += rows; }
 
+  // The same for canvases, and of a tenant's the one that has waited longest.
+  void order_canvases(std::span<Sequence*> denoising);
+  void count_canvas(const Sequence& sequence, int rows) { accounts_[sequence.owner].canvas_rows += rows; }
+
  private:
   struct Account {
     int running = 0;
     int next_rank = 0;       // while the queue is being ordered
     int64_t last_start = 0;  // among equal ranks, tenants take turns
     int64_t prefill_rows = 0;
+    int64_t canvas_rows = 0;
   };
+
+  void lift_to_floor(std::span<Sequence* const> sequences, int64_t Account::* rows);
 
   std::map<std::string, state::Owner> owners_;
   std::vector<Account> accounts_;      // by owner
   std::vector<state::Owner> counted_;  // those whose `running` is not 0
   int64_t starts_ = 0;
-  int64_t fewest_prefill_rows_ =
-      0;  // a tenant is lifted to this, so that it saves up nothing while it is away
+  Account floor_;  // a tenant's rows are lifted to these, so that it saves up nothing while it is away
   bool is_queue_ordered_ = true;
 };
 

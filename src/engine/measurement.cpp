@@ -21,13 +21,23 @@ double measure_bandwidth(Engine& engine) {
 
 void start_profile(Engine& engine) {
   Core& core = Core::of(engine);
-  core.loop->run_between_steps([&] { core.program->start_profile(); });
+  core.loop->run_between_steps([&] {
+    core.program->start_profile();
+    if (core.canvas_program) core.canvas_program->start_profile();
+  });
 }
 
 std::vector<KernelTime> finish_profile(Engine& engine) {
   Core& core = Core::of(engine);
   std::vector<KernelTime> kernels;
-  core.loop->run_between_steps([&] { kernels = core.program->finish_profile(); });
+  core.loop->run_between_steps([&] {
+    kernels = core.program->finish_profile();
+    if (!core.canvas_program) return;
+    for (KernelTime& kernel : core.canvas_program->finish_profile()) {
+      kernel.role = Role::generated;
+      kernels.push_back(std::move(kernel));
+    }
+  });
   return kernels;
 }
 

@@ -16,7 +16,7 @@ int64_t peak_memory_bytes(Engine& engine);
 // Bytes a second. It borrows up to 1 GiB, so read the peak memory first.
 double measure_bandwidth(Engine& engine);
 
-// Between these, steps run slower and their kernels are timed.
+// Between these, steps run slower and their kernels are timed. A canvas's count as generated.
 void start_profile(Engine& engine);
 std::vector<KernelTime> finish_profile(Engine& engine);
 

@@ -7,8 +7,10 @@
 #include "base/error.h"
 #include "base/integers.h"
 #include "base/log.h"
+#include "engine/diffusion/setup.h"
 #include "engine/speculation/draft_model.h"
 #include "engine/speculation/setup.h"
+#include "vision/vision.h"
 
 namespace scoria::engine {
 namespace {
@@ -48,6 +50,10 @@ SchedulerOptions scheduling_for(const Model& model, const Backend& backend, cons
       .prefix_cache = options.prefix_cache,
       .ignore_roles = backend.roles_agree() || !options.reproducible,
   };
+  if (model.vision && model.vision->conventions().sight != Sight::causal)
+    scheduling.unbroken_rows = std::min(model.vision->conventions().max_tokens, context);
+  if (model.diffusion) make_room_for_canvases(*model.diffusion, options, backend, scheduling);
+  scheduling.capacity.rows = std::max(rows, scheduling.unbroken_rows + batch - 1);
   make_room_for_drafts(options.speculation, model, scheduling.capacity);
   return scheduling;
 }
@@ -64,9 +70,18 @@ class Division {
         limit_(limit),
         shares_{.pages = context_pages_,
                 .seats = scheduling.window > 0 || is_recurrent_ ? (scheduling.prefix_cache ? 2 : 1) : 0,
-                .slice_rows = std::min(scheduling.prefill_rows, kShortestSliceRows)},
+                .slice_rows = std::max(std::min(scheduling.prefill_rows, kShortestSliceRows),
+                                       round_up(scheduling.unbroken_rows, kPageTokens))},
         estimate_(backend.estimate(model.graph, capacity(shares_))) {
     if (draft != nullptr) estimate_ = DraftModel::add_estimate(estimate_, *draft, backend, capacity(shares_));
+    if (model.diffusion)
+      add_canvas_estimate(model, backend, canvas_capacity(capacity(shares_), scheduling.canvas_rows),
+                          estimate_);
+    if (model.vision) {
+      const MemoryEstimate tower = model.vision->estimate(backend);
+      estimate_.weight_bytes += tower.weight_bytes;
+      estimate_.scratch_bytes += tower.scratch_bytes;
+    }
     least_bytes_ = bytes(shares_);
   }
 
@@ -218,8 +233,9 @@ Placement place(const Model& model, const EngineOptions& options, std::unique_pt
   placement.scheduling = division.scheduling();
   placement.memory = division.budget();
   placement.backend = std::move(backend);
-  // On the host, a second step would only hold the first one's tokens back.
-  placement.steps_in_flight = placement.backend->runs_on_host() ? 1 : Program::kStepsInFlight;
+  // On the host, a second step would only hold the first one's tokens back. A canvas needs its last step's.
+  placement.steps_in_flight =
+      placement.backend->runs_on_host() || model.diffusion ? 1 : Program::kStepsInFlight;
   return placement;
 }
 

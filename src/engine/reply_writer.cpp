@@ -46,6 +46,7 @@ ReplyWriter::ReplyWriter(const Request& request, std::span<const Token> prompt, 
     : wants_logprobs_(request.logprobs || request.top_logprobs > 0),
       top_logprobs_(request.top_logprobs),
       wants_logits_(request.logits),
+      wants_previews_(request.diffusion.previews),
       ignore_end_tokens_(request.ignore_end_tokens),
       end_tokens_(end_tokens),
       stop_strings_(request.stop),
@@ -66,6 +67,12 @@ ReplyWriter::ReplyWriter(const Request& request, std::span<const Token> prompt, 
 
 void ReplyWriter::mark_started(Clock::time_point now) {
   timings_.started = to_seconds(now - submitted_);
+}
+
+std::optional<Event> ReplyWriter::denoise(int position, const Canvas& canvas) {
+  ++usage_.denoising_steps;
+  if (!wants_previews_) return std::nullopt;
+  return Event{.kind = EventKind::canvas, .position = position, .canvas = canvas};
 }
 
 Event ReplyWriter::describe(EventKind kind, const RowResult& row, bool with_logprobs) const {

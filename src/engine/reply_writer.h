@@ -24,6 +24,9 @@ class ReplyWriter {
               std::span<const Token> end_tokens, Clock::time_point submitted);
 
   void mark_started(Clock::time_point now);
+  void count_image_tokens(int tokens) { usage_.image_tokens += tokens; }
+  // Counts a step of the canvas that starts at `position`. Gives an event if the request wants previews.
+  std::optional<Event> denoise(int position, const Canvas& canvas);
   Event score(const RowResult& row) const;
   Event write(const RowResult& row, Clock::time_point now);
 
@@ -52,6 +55,7 @@ class ReplyWriter {
   bool wants_logprobs_;
   int top_logprobs_;
   bool wants_logits_;
+  bool wants_previews_;
   bool ignore_end_tokens_;
   std::span<const Token> end_tokens_;
 

@@ -23,7 +23,8 @@ Scheduler::Scheduler(const SchedulerOptions& options, Speculator* speculator)
     : options_(options), memory_(options), speculator_(speculator) {
   const Capacity& capacity = options.capacity;
   const int decoding_rows = capacity.sequences + capacity.draft_rows;
-  invariant(capacity.rows >= std::max(options.prefill_rows, options.streaming_rows + decoding_rows - 1) &&
+  const int beside_decoding = std::max(options.streaming_rows, options.unbroken_rows);
+  invariant(capacity.rows >= std::max(options.prefill_rows, beside_decoding + decoding_rows - 1) &&
                 capacity.outputs >= decoding_rows,
             "a step has room for every sequence");
   invariant(capacity.states == 0 || std::min({options.prefill_rows, options.streaming_rows,
@@ -38,13 +39,18 @@ SequenceId Scheduler::add(Task task) {
   Sequence& sequence = sequences_.emplace(id, Sequence{std::move(task)}).first->second;
   sequence.id = id;
   sequence.owner = shares_.owner_of(sequence.tenant.name);
-  sequence.prompt_length = sequence.known() - sequence.resumed;
+  sequence.asked_length = sequence.prompt_length = sequence.known() - sequence.resumed;
   invariant(
       sequence.prompt_length > 0 && sequence.prompt_length + sequence.max_tokens <= options_.capacity.context,
       "a task fits the context");
   // The last token is sampled but never fed back.
   sequence.end_row = sequence.prompt_length + std::max(sequence.max_tokens - 1, 0);
   sequence.next_output = sequence.score_prompt ? 0 : sequence.known() - 1;
+  if (sequence.denoiser) {  // no row gives logits
+    sequence.end_row = sequence.asked_length + sequence.max_tokens;
+    sequence.next_output = sequence.prompt_length = sequence.known();
+  }
+  for (int& boundary : sequence.boundaries) boundary = resumable_row(sequence.images, boundary);
   queue_.push_back(&sequence);
   shares_.mark_queue_changed();
   admission_is_due_ = true;
@@ -112,7 +118,7 @@ void Scheduler::start_running(Sequence& sequence) {
   shares_.order_running(running_);
   if (!std::exchange(sequence.has_started, true)) {
     started_.push_back(sequence.id);
-    prompt_tokens_ += sequence.prompt_length;
+    prompt_tokens_ += sequence.asked_length;
   }
   memory_.start(sequence, running_);
   if (memory_.begin_restore(sequence)) restores_begun_.push_back(sequence.id);
@@ -143,7 +149,7 @@ void Scheduler::drop_all_caches() {
   for (state::Owner owner = 0; owner < shares_.owners(); ++owner) drop_cache_of(owner);
 }
 
-// Gives each sequence, in order, pages for its next row, at the expense of the last. The last
+// Gives each sequence, in order, pages for its next rows, at the expense of the last. The last
 // itself can only wait. Returns false if the steps in flight must retire first: they may free pages, and
 // only a sequence with none in flight can be preempted.
 bool Scheduler::make_room_for_next_rows() {
@@ -172,10 +178,14 @@ Step Scheduler::plan() {
   if (!make_room_for_next_rows()) return {};
   if (speculator_ != nullptr && !gather_drafts()) return {};
 
-  plan_decoding();
-  int outputs = options_.capacity.outputs;
-  for (const Segment& segment : segments_) outputs -= segment.outputs;
-  plan_prefill(segments_.empty() ? options_.prefill_rows : options_.streaming_rows, outputs);
+  if (options_.canvas_rows > 0) {
+    plan_diffusion();
+  } else {
+    plan_decoding();
+    int outputs = options_.capacity.outputs;
+    for (const Segment& segment : segments_) outputs -= segment.outputs;
+    plan_prefill(segments_.empty() ? options_.prefill_rows : options_.streaming_rows, outputs);
+  }
   if (!segments_.empty()) ++planned_steps_;
   return segments_;
 }
@@ -233,11 +243,7 @@ void Scheduler::plan_prefill(int rows, int outputs) {
   for (Sequence* sequence : prefilling_) {
     if (!memory_.can_advance(*sequence)) continue;
     const int start = sequence->planned;
-    const int end_of_role = start < sequence->prompt_length ? sequence->prompt_length : sequence->known();
-    int end = memory_.limit_slice(*sequence,
-                                  std::min({end_of_role, start + rows, sequence->next_output + outputs}));
-    // Whole pages can be shared at once. Only the first slice may settle for less, so that some slice runs.
-    if (end < end_of_role && (page_start(end) > start || !is_first)) end = page_start(end);
+    const int end = end_of_slice(*sequence, rows, outputs, is_first);
     if (end <= start || next_rows_are_being_written(*sequence)) continue;
 
     plan_rows(*sequence, end);
@@ -248,8 +254,26 @@ void Scheduler::plan_prefill(int rows, int outputs) {
   }
 }
 
+// So that some slice runs, the step's first may settle for less than a page, or exceed `rows` with an image.
+int Scheduler::end_of_slice(const Sequence& sequence, int rows, int outputs, bool is_first) const {
+  const int start = sequence.planned;
+  if (const PromptImage* image = unbroken_image_at(sequence.images, start)) {
+    const bool fits = image->tokens() <= rows && image->end() <= sequence.next_output + outputs;
+    return is_first || fits ? image->end() : start;
+  }
+  const int end_of_role = start < sequence.prompt_length ? sequence.prompt_length : sequence.known();
+  const int last = next_unbroken_row(sequence.images, start, end_of_role);
+  const int end =
+      memory_.limit_slice(sequence, std::min({last, start + rows, sequence.next_output + outputs}));
+  // Whole pages can be shared at once.
+  return end < last && (page_start(end) > start || !is_first) ? page_start(end) : end;
+}
+
 void Scheduler::plan_rows(Sequence& sequence, int end) {
   const int start = sequence.planned;
+  const PromptImage* image = unbroken_image_at(sequence.images, start);
+  // It may have more rows than a step has outputs, and only its last predicts text.
+  if (image != nullptr) sequence.next_output = std::max(sequence.next_output, end - 1);
   const int outputs = std::max(end - sequence.next_output, 0);
   Segment& segment = segments_.emplace_back(Segment{
       .slot = sequence.slot,
@@ -261,6 +285,8 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
       .outputs = outputs,
       .keep_logits =
           outputs > 0 && (sequence.keep_logits || sequence.next_output + 1 < sequence.prompt_length),
+      .sight = image != nullptr ? image->sight : Sight::causal,
+      .position_shift = position_shift(sequence.images, start),
   });
   if (outputs > 0 && end >= sequence.prompt_length) {
     segment.sampling = sequence.sampling;
@@ -275,10 +301,7 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
     segment.outputs += segment.drafts;
     if (sequence.constraint) sequence.constraint->suppose(drafts);
   }
-  flight(planned_steps_).push_back({&sequence, sequence.next_output, segment.outputs});
-  ++sequence.steps_in_flight;
-  sequence.last_step = planned_steps_;
-  memory_.extend(sequence, end + segment.drafts, segment);
+  launch(sequence, segment, end + segment.drafts);
   sequence.next_output += outputs;
   // Resumed tokens are not scored with the prompt.
   if (end == sequence.prompt_length)
@@ -286,6 +309,14 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
   sequence.planned = end;
   sequence.to_replay = 0;
   sequence.furthest = std::max(sequence.furthest, end);
+}
+
+// Puts a segment that writes the rows before `end` into the step being planned.
+void Scheduler::launch(Sequence& sequence, Segment& segment, int end) {
+  flight(planned_steps_).push_back({&sequence, sequence.next_output, segment.outputs});
+  ++sequence.steps_in_flight;
+  sequence.last_step = planned_steps_;
+  memory_.extend(sequence, end, segment);
 }
 
 std::span<const RowResult> Scheduler::retire(std::span<const Output> outputs) {
@@ -296,7 +327,9 @@ std::span<const RowResult> Scheduler::retire(std::span<const Output> outputs) {
   size_t next = 0;
   for (const auto& [sequence, first_output, count] : oldest) {
     invariant(next + count <= outputs.size(), "the device gave every output");
-    if (sequence->awaits_verdict() && !sequence->has_ended) {
+    if (is_canvas_step_ && !sequence->has_ended) {
+      take_canvas(*sequence);
+    } else if (sequence->awaits_verdict() && !sequence->has_ended) {
       judge_drafts(*sequence, outputs.subspan(next, count));
     } else {
       for (int i = 0; i < count && !sequence->has_ended; ++i) {

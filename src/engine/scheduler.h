@@ -22,6 +22,7 @@ struct RowResult {
     generated,   // a token was sampled from them
     unused,      // they follow the prompt of a task that wants no token there
     not_finite,  // they held a NaN or an infinity
+    denoised,    // in their place, a step of the canvas that starts at `position`
   };
 
   SequenceId sequence;
@@ -61,11 +62,17 @@ class Scheduler {
   // a step retires or a task arrives. Fewer than Program::kStepsInFlight may be in flight.
   Step plan();
 
+  // Of that step. A canvas step is for the canvas program, and none may be planned until it has retired.
+  const Sequence& sequence_of_segment(size_t index) const {
+    return *flights_[(planned_steps_ - 1) % flights_.size()][index].sequence;
+  }
+  bool is_canvas_step() const { return is_canvas_step_; }
+
   // The sequences that left the queue for the first time in the latest plan().
   std::span<const SequenceId> started() const { return started_; }
 
   // Takes the outputs of the oldest step. The results last until the next retire(). A sequence that
-  // speculates may have several, and may be ended at any of them.
+  // speculates or denoises may have several, and may be ended at any of them.
   std::span<const RowResult> retire(std::span<const Output> outputs);
 
   // Forgets what is cached for a tenant, or for all. The sequences that they have now will leave nothing.
@@ -122,9 +129,16 @@ class Scheduler {
   bool gather_drafts();
   void plan_decoding();
   void plan_prefill(int rows, int outputs);
+  int end_of_slice(const Sequence& sequence, int rows, int outputs, bool is_first) const;
   void plan_rows(Sequence& sequence, int end);
+  void launch(Sequence& sequence, Segment& segment, int end);
   void take_output(Sequence& sequence, int row, const Output& output);
   void judge_drafts(Sequence& sequence, std::span<const Output> outputs);
+
+  // Diffusion.
+  void plan_diffusion();
+  bool plan_canvases();
+  void take_canvas(Sequence& sequence);
 
   SchedulerOptions options_;
   SequenceMemory memory_;
@@ -140,6 +154,7 @@ class Scheduler {
   std::array<Flight, Program::kStepsInFlight> flights_;
   int64_t planned_steps_ = 0;
   int64_t retired_steps_ = 0;
+  bool is_canvas_step_ = false;  // the latest that was planned
   int64_t prompt_tokens_ = 0;
   int64_t preemptions_ = 0;
 
@@ -147,6 +162,7 @@ class Scheduler {
   std::vector<Segment> segments_;
   std::vector<Sequence*> prefilling_;
   std::vector<Sequence*> drafting_;
+  std::vector<Sequence*> denoising_;
   std::vector<int32_t> drafted_rows_;  // the tokens of the segments that have drafts
   std::vector<SequenceId> started_;
   std::vector<SequenceId> restores_begun_;

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "backend/step.h"
+#include "engine/images/prompt_images.h"
 #include "engine/logit_edits.h"
 #include "engine/prefix.h"
 #include "engine/snapshot_plan.h"
@@ -28,9 +29,12 @@ struct SchedulerOptions {
   bool prefix_cache = true;
   // Whether a page may serve a sequence whose tokens had other roles than those that it was written with.
   bool ignore_roles = false;
+  int unbroken_rows = 0;  // the most that must be one segment: an image that sees ahead, or a canvas
+  int canvas_rows = 0;    // in a canvas step; 0 unless the model generates by diffusion
 };
 
 class Constraint;
+class Denoiser;
 
 // What a request asks for, once it is validated.
 struct Task {
@@ -46,19 +50,23 @@ struct Task {
   // Keeps `sampling.masks` alive until the last step that may ask it has retired.
   std::shared_ptr<Constraint> constraint;
   Tenant tenant;
-  int resumed = 0;  // how many of `tokens` are the reply's already; fewer than `max_tokens`
+  int resumed = 0;                  // how many of `tokens` are the reply's already; fewer than `max_tokens`
+  std::vector<PromptImage> images;  // `tokens` has the model's image token in their rows
+  std::vector<PictureSource> pictures;  // one for each
+  std::shared_ptr<Denoiser> denoiser;   // if its reply comes by diffusion
 };
 
 // Row r takes token r in, and its logits predict token r + 1.
 struct Sequence : Task {
   SequenceId id = 0;
   state::Owner owner = 0;
-  int rank = 0;  // FairShare's
-  int prompt_length = 0;
-  int end_row = 0;      // one past the last row that it may ever need
-  int next_output = 0;  // the first row whose logits are wanted and not yet planned
-  int planned = 0;      // rows that are in its pages, or will be once the steps in flight have run
-  int furthest = 0;     // the most that `planned` has been
+  int rank = 0;           // FairShare's
+  int asked_length = 0;   // of the request's prompt
+  int prompt_length = 0;  // tokens with the prompt's role; in diffusion, each finished block adds to them
+  int end_row = 0;        // one past the last row that it may ever need
+  int next_output = 0;    // the first row whose logits are wanted and not yet planned
+  int planned = 0;        // rows that are in its pages, or will be once the steps in flight have run
+  int furthest = 0;       // the most that `planned` has been
   int cached_tokens = 0;
 
   int slot = -1;  // -1 while queued
@@ -84,9 +92,12 @@ struct Sequence : Task {
 
   int known() const { return static_cast<int>(tokens.size()); }
   bool has_work() const { return !has_ended && !is_restoring && next_output < end_row; }
-  Prefix prefix() const { return {tokens, prompt_length, cache_scope}; }
+  Prefix prefix() const { return {tokens, prompt_length, cache_scope, images}; }
   bool is_decoding() const { return planned >= prompt_length && planned + to_replay == next_output; }
   bool awaits_verdict() const { return draft.count > 0 && steps_in_flight > 0; }
+  bool is_denoising() const { return denoiser != nullptr && planned == known(); }
+  // Where its next segment ends if it is as short as it can be.
+  int least_end() const;
 };
 
 }  // namespace scoria::engine

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "engine/diffusion/denoiser.h"
 
 namespace scoria::engine {
 namespace {
@@ -13,8 +14,9 @@ int count_of(const std::vector<int32_t>& pages) {
   return static_cast<int>(pages.size());
 }
 
-// The first position, from `start` and before `end`, at which their tokens differ, or else `end`.
+// The first position, from `start` and before `end`, at which their tokens or images differ, or else `end`.
 int first_difference(const Sequence& left, const Sequence& right, int start, int end) {
+  end = std::max(first_different_image(left.images, right.images, end), start);
   const int32_t* tokens = left.tokens.data();
   return static_cast<int>(std::mismatch(tokens + start, tokens + end, right.tokens.data() + start).first -
                           tokens);
@@ -29,22 +31,33 @@ void append(std::vector<int32_t>& list, std::span<const int32_t> more) {
 SequenceMemory::SequenceMemory(const SchedulerOptions& options)
     : options_(options),
       window_span_(window_span(options.window, options.capacity.context)),
+      widest_span_(options.window == 0 ? 0
+                                       : std::min(window_span_ + ceil_div(options.unbroken_rows, kPageTokens),
+                                                  ceil_div(options.capacity.context, kPageTokens))),
       cache_(options.capacity.pages),
       snapshots_(options.capacity.window_pages, options.capacity.states) {
   const Capacity& capacity = options.capacity;
   invariant(
-      capacity.pages >= ceil_div(capacity.context, kPageTokens) && capacity.window_pages >= window_span_,
+      capacity.pages >= ceil_div(capacity.context, kPageTokens) && capacity.window_pages >= widest_span_,
       "one sequence can always finish");
   if (takes_snapshots()) {
-    reserve_ = {.window_pages = std::clamp(window_span_ - 1, 0, capacity.window_pages - window_span_),
+    reserve_ = {.window_pages = std::clamp(window_span_ - 1, 0, capacity.window_pages - widest_span_),
                 .states = capacity.states > 1 ? 1 : 0};
   }
 }
 
-// Its tokens so far, and a page's worth more so that admitting it does not force a preemption at once.
+// Its tokens so far, and its canvas or a page's worth more, so that admitting it does not force a preemption
+// at once.
 Claim SequenceMemory::claim_of(const Sequence& sequence) const {
-  const int pages = ceil_div(std::min(sequence.known() + kPageTokens, sequence.end_row), kPageTokens);
-  return {.pages = pages, .window_pages = std::min(pages, window_span_), .states = is_recurrent() ? 1 : 0};
+  const int known = sequence.known();
+  const int end = sequence.denoiser ? known + sequence.denoiser->length_at(known)
+                                    : std::min(known + kPageTokens, sequence.end_row);
+  const int pages = ceil_div(end, kPageTokens);
+  const bool is_wide =
+      sequence.denoiser || next_unbroken_row(sequence.images, sequence.planned, known) < known;
+  return {.pages = pages,
+          .window_pages = std::min(pages, is_wide ? widest_span_ : window_span_),
+          .states = is_recurrent() ? 1 : 0};
 }
 
 Claim SequenceMemory::unclaimed(Running running) const {
@@ -76,7 +89,7 @@ void SequenceMemory::start(Sequence& sequence, Running running) {
   const Match found = match(sequence);
   skip_pages(sequence, found.usable);
   if (!takes_snapshots()) return;
-  sequence.snapshots = SnapshotPlan(sequence.boundaries, sequence.prompt_length, sequence.planned,
+  sequence.snapshots = SnapshotPlan(sequence.boundaries, sequence.asked_length, sequence.planned,
                                     snapshots_.lasting_pages(sequence.pages) * kPageTokens);
   plan_forks(sequence, found.cached, running);
   take_snapshots(sequence);
@@ -173,7 +186,9 @@ SequenceMemory::Match SequenceMemory::match(const Sequence& sequence) const {
   if (!can_adopt_next_page(sequence)) return found;
   for (std::optional<int32_t> page = cache_.find(next_key(sequence)); page;) {
     ++found.cached;
-    if (!takes_snapshots() || snapshots_.find(*page) != nullptr) found.usable = found.cached;
+    const int row = found.cached * kPageTokens;
+    if (takes_snapshots() ? snapshots_.find(*page) != nullptr : resumable_row(sequence.images, row) == row)
+      found.usable = found.cached;
     if ((found.cached + 1) * kPageTokens > sequence.next_output) break;
     page = cache_.find(key_of(sequence, found.cached, *page));
   }
@@ -200,7 +215,7 @@ bool SequenceMemory::skip_pages(Sequence& sequence, int pages) {
   if (takes_snapshots()) resume_from_snapshot(sequence);
 
   // What it computed itself before a preemption is no hit.
-  const int hits = std::max(std::min(sequence.planned, sequence.prompt_length) - sequence.furthest, 0);
+  const int hits = std::max(std::min(sequence.planned, sequence.asked_length) - sequence.furthest, 0);
   sequence.cached_tokens += hits;
   cached_tokens_ += hits;
   sequence.furthest = std::max(sequence.furthest, sequence.planned);
@@ -227,13 +242,13 @@ void SequenceMemory::resume_from_snapshot(Sequence& sequence) {
 // Where its prompt leaves the cached pages, and where it leaves the nearest of the prompts being read.
 // Whichever of the two gets there first serves the other.
 void SequenceMemory::plan_forks(Sequence& sequence, int cached_pages, Running running) const {
-  sequence.snapshots.add_fork(cached_pages * kPageTokens);
+  sequence.snapshots.add_fork(resumable_row(sequence.images, cached_pages * kPageTokens));
   Sequence* nearest = nullptr;
   int fork = cached_pages * kPageTokens;
   for (Sequence* other : running) {
     const int limit = std::min(sequence.snapshots.stable_end(), other->snapshots.stable_end());
     if (other == &sequence || other->planned >= limit || other->cache_scope != sequence.cache_scope) continue;
-    const int common = page_start(first_difference(sequence, *other, 0, limit));
+    const int common = resumable_row(sequence.images, first_difference(sequence, *other, 0, limit));
     if (common <= std::max(fork, other->planned)) continue;
     nearest = other;
     fork = common;
@@ -250,6 +265,7 @@ void SequenceMemory::take_snapshots(Sequence& sequence) {
   if (is_recurrent() && end != sequence.planned) return;
   if (sequence.has_ended && end > sequence.prompt_length) return;  // its last step may be a surplus one
   while (const std::optional<SnapshotPlan::Point> point = sequence.snapshots.take_due(end)) {
+    if (resumable_row(sequence.images, point->position) != point->position) continue;
     const int pages = point->position / kPageTokens;
     std::span<const int32_t> window;
     if (has_windows()) {
@@ -280,12 +296,12 @@ void SequenceMemory::add_page(Sequence& sequence) {
 }
 
 bool SequenceMemory::make_room(Sequence& sequence) {
-  const int index = sequence.planned / kPageTokens;
-  if (index == sequence.pages.size()) {
+  const int pages = ceil_div(sequence.least_end(), kPageTokens);
+  while (sequence.pages.size() < pages) {
     if (cache_.available_pages() == 0) return false;
     add_page(sequence);
   }
-  if (has_windows() && index == sequence.window_pages.size()) {
+  while (has_windows() && sequence.window_pages.size() < pages) {
     if (snapshots_.window_pages().available() == 0) return false;
     sequence.window_pages.push_back(snapshots_.allocate_window_page());
   }
@@ -294,9 +310,8 @@ bool SequenceMemory::make_room(Sequence& sequence) {
 
 // Admission leaves a state for each sequence, so none waits for longer than the steps in flight.
 bool SequenceMemory::can_advance(const Sequence& sequence) const {
-  const int index = sequence.planned / kPageTokens;
-  if (index == sequence.pages.size() || (has_windows() && index == sequence.window_pages.size()))
-    return false;
+  const int pages = ceil_div(sequence.least_end(), kPageTokens);
+  if (sequence.pages.size() < pages || (has_windows() && sequence.window_pages.size() < pages)) return false;
   const state::SharedPool& states = snapshots_.states();
   if (!is_recurrent() || states.available() > reserve_.states) return true;
   if (sequence.state == kNoState || states.users(sequence.state) > 1) return false;
@@ -397,12 +412,13 @@ MemoryCounters SequenceMemory::counters() const {
 void SequenceMemory::check_integrity(Running running) const {
   Spent held;
   for (const Sequence* sequence : running) {
+    const int ahead = std::max(options_.capacity.drafts, options_.unbroken_rows);
     const auto covers_rows = [&](const std::vector<int32_t>& pages) {
       return pages.size() >= ceil_div(sequence->planned, kPageTokens) &&
-             pages.size() <= (sequence->planned + options_.capacity.drafts) / kPageTokens + 1;
+             pages.size() <= (sequence->planned + ahead) / kPageTokens + 1;
     };
     invariant(covers_rows(sequence->pages) && (!has_windows() || covers_rows(sequence->window_pages)),
-              "pages cover the planned rows, and at most the next one");
+              "pages cover the planned rows, and at most the next segment's");
     invariant(
         !has_windows() || sequence->behind_window <= first_window_page(sequence->planned, options_.window),
         "it holds its window");

@@ -87,9 +87,9 @@ class SequenceMemory {
   // Whether `reader` can skip its next rows after the step being planned, in which `writer` has rows.
   bool will_serve(const Sequence& writer, const Sequence& reader) const;
 
-  // Takes the pages for its next row, as far as there are any. Returns whether it has them.
+  // Takes the pages for its shortest next segment, as far as there are any. Returns whether it has them.
   bool make_room(Sequence& sequence);
-  // Whether it has room for its next row, and can get a state.
+  // Whether it has room for that segment, and can get a state.
   bool can_advance(const Sequence& sequence) const;
   // Where a slice that would end at `end` must end instead. The sequence's own position means "not now".
   int limit_slice(const Sequence& sequence, int end) const;
@@ -156,7 +156,8 @@ class SequenceMemory {
 
   SchedulerOptions options_;
   int window_span_;
-  Claim reserve_;  // that admission and slices leave alone, so that the best snapshot outlasts any crowd
+  int widest_span_;  // window pages, with those of a segment that cannot be broken
+  Claim reserve_;    // that admission and slices leave alone, so that the best snapshot outlasts any crowd
   state::PrefixCache cache_;
   state::SnapshotStore snapshots_;
   std::array<Spent, Program::kStepsInFlight> spent_;  // by step, modulo their number

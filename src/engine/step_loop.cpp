@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/constraint.h"
+#include "engine/diffusion/denoiser.h"
 
 namespace scoria::engine {
 namespace {
@@ -34,6 +35,8 @@ StepLoop::StepLoop(Program& program, StepLoopOptions options)
   published_ =
       totals_ = {.pages = capacity.pages, .window_pages = capacity.window_pages, .states = capacity.states};
   if (options_.stored_prefixes != nullptr) disk_.emplace(*options_.stored_prefixes, disk_host());
+  if (ImageFeeder* images = options_.images) wiper_.also_wipe([images] { images->wipe_scratch(); });
+  if (Program* canvas = options_.canvas_program) wiper_.also_wipe([canvas] { canvas->wipe_scratch(); });
   thread_ = std::thread([this] { run(); });
 }
 
@@ -198,19 +201,20 @@ bool StepLoop::submit_step() {
   StepRecord& record = records_[index % records_.size()];
   record = {.index = index, .submitted = now, .sequences = static_cast<int>(step.size())};
   for (const Segment& segment : step) {
-    (segment.role == Role::prompt ? record.prompt_rows : record.generated_rows) += segment.tokens.size();
+    const bool is_prompt = segment.role == Role::prompt && !scheduler_.is_canvas_step();
+    (is_prompt ? record.prompt_rows : record.generated_rows) += segment.tokens.size();
   }
   totals_.batch_size = record.sequences;
   if (ahead == 0) probe_.step_began(now);
   send_events();  // there are none, but the counters should not lag by a step that is computed in submit()
   // Whatever else writes pages or states must do this first too, or a later wipe would undo it.
   wiper_.wipe_freed();
-  program_.submit(step);
+  program_of_step().submit(options_.images != nullptr ? options_.images->complete(step, scheduler_) : step);
   return true;
 }
 
 void StepLoop::retire_step() {
-  const std::span<const Output> outputs = program_.wait();
+  const std::span<const Output> outputs = program_of_step().wait();
   StepRecord& record = records_[totals_.steps++ % records_.size()];
   record.finished = Clock::now();
   probe_.step_ended(record.finished, scheduler_.steps_in_flight() > 1);
@@ -229,6 +233,10 @@ void StepLoop::retire_step() {
     }
     if (result.kind == RowResult::Kind::scored) {
       outbox_.emplace_back(job->second.get(), writer.score(result));
+    } else if (result.kind == RowResult::Kind::denoised) {
+      post_resumed(*job->second);
+      if (auto event = writer.denoise(result.position, job->second->denoiser->canvas()))
+        outbox_.emplace_back(job->second.get(), std::move(*event));
     } else if (result.kind == RowResult::Kind::generated) {
       post_resumed(*job->second);
       outbox_.emplace_back(job->second.get(), writer.write(result, record.finished));
@@ -257,6 +265,7 @@ void StepLoop::post_resumed(Job& job) {
 
 void StepLoop::end_job(Jobs::iterator job, Event last) {
   if (disk_ && !failure_) disk_->save(scheduler_.sequence(job->first));
+  if (options_.images != nullptr) options_.images->forget(job->first);
   last.outcome.usage.cached_tokens = scheduler_.end(job->first);
   post_resumed(*job->second);
   outbox_.emplace_back(job->second.get(), std::move(last));

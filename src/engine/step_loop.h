@@ -15,6 +15,7 @@
 
 #include "backend/backend.h"
 #include "engine/disk_cache.h"
+#include "engine/images/image_feeder.h"
 #include "engine/reply_writer.h"
 #include "engine/scheduler.h"
 #include "engine/stall_probe.h"
@@ -43,6 +44,8 @@ struct StepLoopOptions {
   bool wipes = false;                               // once a task names a tenant
   const StoredPrefixes* stored_prefixes = nullptr;  // outlives the loop; null without a disk cache
   Speculator* speculator = nullptr;                 // outlives the loop, whose thread alone uses it
+  ImageFeeder* images = nullptr;                    // likewise; null without a vision tower
+  Program* canvas_program = nullptr;                // likewise; null without diffusion
 };
 
 class StepLoop {
@@ -74,6 +77,7 @@ class StepLoop {
     std::shared_ptr<Control> control;
     std::string tenant = task.tenant.name;
     Constraint* constraint = task.constraint.get();  // the scheduler owns it for as long as it gives results
+    const Denoiser* denoiser = task.denoiser.get();  // likewise
   };
   using Jobs = std::unordered_map<SequenceId, std::unique_ptr<Job>>;
 
@@ -82,6 +86,7 @@ class StepLoop {
   void end_cancelled_jobs();
   bool submit_step();
   void retire_step();
+  Program& program_of_step() { return scheduler_.is_canvas_step() ? *options_.canvas_program : program_; }
   void fail_device(std::string_view cause);
   void wipe_if_due();
   void wipe_at_exit();

@@ -61,13 +61,14 @@ StoredPrefixes::Chain StoredPrefixes::chain_of(const Prefix& prefix) const {
   Chain chain;
   for (int index = 0; index < prefix.full_pages(); ++index) {
     const state::PageKey key = prefix.key(index, kNoPage, scheduling_.ignore_roles);
-    chain.push_back(crypto::Hasher()
-                        .add_field("page")
-                        .add(index == 0 ? root_ : chain.back())
-                        .add_field(key.scope)
-                        .add_number(key.prompt_tokens)
-                        .add(std::as_bytes(std::span(key.tokens)))
-                        .finish());
+    crypto::Hasher hasher;
+    hasher.add_field("page")
+        .add(index == 0 ? root_ : chain.back())
+        .add_field(key.scope)
+        .add_number(key.prompt_tokens)
+        .add(std::as_bytes(std::span(key.tokens)));
+    for (const state::ImageKey& image : key.images) hasher.add_number(image.row).add(image.digest);
+    chain.push_back(hasher.finish());
   }
   return chain;
 }
@@ -80,11 +81,12 @@ int StoredPrefixes::stored_pages(const Task& task) const {
   if (task.score_prompt || !is_model_unchanged()) return 0;
   // The last row must give logits.
   const auto length = static_cast<int>(task.tokens.size());
-  const Chain chain = chain_of({std::span(task.tokens).first(length - 1), length, task.cache_scope});
+  const Chain chain =
+      chain_of({std::span(task.tokens).first(length - 1), length, task.cache_scope, task.images});
   int pages = 0;
   while (pages < chain.size() && (page_bytes() == 0 || store_.contains(chain[pages]))) ++pages;
   while (needs_snapshots() && pages > 0 && !store_.contains(snapshot_id(chain[pages - 1]))) --pages;
-  return pages;
+  return resumable_row(task.images, pages * kPageTokens) / kPageTokens;
 }
 
 bool StoredPrefixes::is_model_unchanged() const {

@@ -26,16 +26,6 @@ constexpr float kMaxBias = 1e6F;
 // Below this a draw is greedy in all but name, and dividing by the temperature could overflow.
 constexpr float kMinTemperature = 1e-5F;
 
-template <typename Number>
-Number within(const char* name, Number value, std::type_identity_t<Number> lowest,
-              std::type_identity_t<Number> highest) {
-  if (value >= lowest && value <= highest) return value;
-  if (highest == std::numeric_limits<Number>::max()) {
-    fail(ErrorKind::invalid_argument, "{} is {}; expected {} or more", name, value, lowest);
-  }
-  fail(ErrorKind::invalid_argument, "{} is {}; expected {} to {}", name, value, lowest, highest);
-}
-
 uint64_t fresh_seed() {
   thread_local std::random_device device;
   return uint64_t{device()} << 32 | device();

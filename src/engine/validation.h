@@ -1,13 +1,27 @@
 // Checks what callers pass in, before any work is done on it.
 #pragma once
 
+#include <limits>
 #include <span>
+#include <type_traits>
 #include <vector>
 
+#include "base/error.h"
 #include "engine/scheduler.h"
 #include "scoria/engine.h"
 
 namespace scoria::engine {
+
+// Returns `value`, or throws `invalid_argument`. Both ends are allowed.
+template <typename Number>
+Number within(const char* name, Number value, std::type_identity_t<Number> lowest,
+              std::type_identity_t<Number> highest) {
+  if (value >= lowest && value <= highest) return value;
+  if (highest == std::numeric_limits<Number>::max()) {
+    fail(ErrorKind::invalid_argument, "{} is {}; expected {} or more", name, value, lowest);
+  }
+  fail(ErrorKind::invalid_argument, "{} is {}; expected {} to {}", name, value, lowest, highest);
+}
 
 void validate(const EngineOptions& options);
 

@@ -28,6 +28,7 @@ void Wiper::wipe_all() {
   wipe_freed();
   program_.wipe_scratch();
   if (speculator_ != nullptr) speculator_->wipe_scratch();
+  for (const std::function<void()>& wipe : others_) wipe();
 }
 
 }  // namespace scoria::engine

@@ -3,7 +3,9 @@
 
 #include <chrono>
 #include <cstdint>
+#include <functional>
 #include <optional>
+#include <vector>
 
 #include "backend/backend.h"
 #include "engine/scheduler.h"
@@ -23,6 +25,8 @@ class Wiper {
       : program_(program), scheduler_(scheduler), speculator_(speculator) {}
 
   void turn_on();
+  // Adds scratch that is not the program's.
+  void also_wipe(std::function<void()> wipe) { others_.push_back(std::move(wipe)); }
 
   // The pages and states that the scheduler has freed. It hands them out again at once, so this must come
   // between planning and anything that writes them.
@@ -39,6 +43,7 @@ class Wiper {
   Program& program_;
   Scheduler& scheduler_;
   Speculator* speculator_;
+  std::vector<std::function<void()>> others_;
   bool is_on_ = false;
   std::optional<int64_t> scratch_due_;  // as a count of steps
 };

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -19,12 +20,22 @@ namespace scoria::state {
 // Numbers the tenants from 0.
 using Owner = int32_t;
 
-// All that decides a full page's bits on one program. Keys are compared whole, so no hash can collide.
+// An image that starts in a page. Later pages inherit it through their parent.
+struct ImageKey {
+  int32_t row = 0;
+  std::array<std::byte, 32> digest{};  // cryptographic
+
+  auto operator<=>(const ImageKey&) const = default;
+};
+
+// All that decides a full page's bits on one program. Keys are compared whole, so no hash of text can
+// collide.
 struct PageKey {
   int32_t parent = kNoPage;         // the published page that holds the tokens before these
   int prompt_tokens = kPageTokens;  // how many of these ran as prompt, ahead of the generated ones
   std::array<int32_t, kPageTokens> tokens{};
   std::string scope;  // of a first page; later ones inherit it through their parent
+  std::vector<ImageKey> images;
 
   auto operator<=>(const PageKey&) const = default;
 };

@@ -4,10 +4,10 @@ target_include_directories(scoria_engine_fixtures PUBLIC ${PROJECT_SOURCE_DIR}/t
 target_link_libraries(scoria_engine_fixtures PUBLIC scoria::scoria)
 
 scoria_test(scheduler
-  SOURCES output_test.cpp placement_test.cpp scheduler_test.cpp snapshots_test.cpp
+  SOURCES output_test.cpp unbroken_rows_test.cpp placement_test.cpp scheduler_test.cpp snapshots_test.cpp
   LIBRARIES scoria_engine_fixtures)
 scoria_test(disk_cache SOURCES disk_cache_test.cpp LIBRARIES scoria_engine_fixtures)
-scoria_test(reply SOURCES reply_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test(reply SOURCES reply_test.cpp resume_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(engine
   SOURCES engine_test.cpp invariance_test.cpp speculation_test.cpp tenants_test.cpp
           ../backend/conformance/allocation_count.cpp

@@ -1,6 +1,7 @@
 #include "engine/hash_device.h"
 
 #include <algorithm>
+#include <bit>
 #include <deque>
 #include <stdexcept>
 
@@ -14,14 +15,58 @@ void require(bool holds, const char* rule) {
   if (!holds) throw std::logic_error(rule);
 }
 
-// What a row stores, given the digest of all that it reads.
-uint64_t cell(const HashDevice& device, uint64_t digest, int position, int32_t token, Role role) {
-  const bool marks_role = role == Role::generated && !device.roles_agree;
-  return keyed_random(digest + position, token * 2 + (marks_role ? 1 : 0));
-}
-
 uint64_t absorb(uint64_t digest, uint64_t stored) {
   return mix64(digest ^ stored);
+}
+
+uint64_t bits_of(float number) {
+  return std::bit_cast<uint32_t>(number);
+}
+
+struct Row {
+  int32_t token;
+  Role role;
+  Position rotation;
+  float given = 0;
+  float ahead = 0;  // what is given to the last row that it sees, if that is not itself
+};
+
+// What a row stores, given the digest of all that it reads.
+uint64_t cell(const HashDevice& device, uint64_t digest, int position, const Row& row) {
+  const bool marks_role = row.role == Role::generated && !device.roles_agree;
+  uint64_t unlike_text = mix64(bits_of(row.given) << 32 | bits_of(row.ahead));
+  for (const int32_t turned : row.rotation) unlike_text = absorb(unlike_text, turned - position);
+  return keyed_random(digest + position + unlike_text, row.token * 2 + (marks_role ? 1 : 0));
+}
+
+Row row_of(const Segment& segment, int index, int32_t token) {
+  const int position = segment.start + index + segment.position_shift;
+  const size_t width = segment.inputs.size() / segment.tokens.size();
+  require(width > 0 || (token != kGivenRow && segment.sight == Sight::causal), "an image's rows have inputs");
+  return {.token = token,
+          .role = segment.role,
+          .rotation =
+              segment.positions.empty() ? Position{position, position, position} : segment.positions[index],
+          .given = token == kGivenRow ? segment.inputs[index * width] : 0,
+          .ahead = segment.sight != Sight::causal ? segment.inputs[segment.inputs.size() - width] : 0};
+}
+
+// Canvases settle after a few steps, or never.
+void denoise(uint64_t digest, const Segment& segment, int vocabulary) {
+  require(segment.sight == Sight::whole && segment.role == Role::prompt, "a canvas sees itself");
+  const size_t width = segment.inputs.size() / segment.tokens.size();
+  const Denoising& denoising = segment.denoising;
+  digest = absorb(digest, denoising.seed + bits_of(denoising.temperature) + segment.position_shift);
+  for (size_t i = 0; i < segment.tokens.size(); ++i)
+    digest = keyed_random(digest + segment.tokens[i], bits_of(segment.inputs[i * width]));
+  std::ranges::fill(segment.features, 0);
+  for (size_t i = 0; i < segment.tokens.size(); ++i) {
+    const uint64_t hash = keyed_random(digest, i);
+    const auto below = [&](int limit, int shift) { return static_cast<float>((hash >> shift) % limit); };
+    const float row[] = {digest % 3 == 0 ? 0 : below(16, 0) / 64, below(vocabulary, 8), below(16, 20) / 16,
+                         below(vocabulary, 28), below(1000, 40)};
+    std::ranges::copy(row, &segment.features[i * (graph::kDrawWidth + width)]);
+  }
 }
 
 // What a row reads of the rows before it, through each kind of layer.
@@ -72,7 +117,8 @@ class HashProgram final : public Program {
     check(step);
     if (device_.on_submit) device_.on_submit(step);
     Result& result = queued_.emplace_back();
-    for (const Segment& segment : step) run(segment, result);
+    for (const Segment& segment : step)
+      parent_ != nullptr ? parent_->run_canvas(segment) : run(segment, result);
   }
 
   std::span<const Output> wait() override {
@@ -81,6 +127,12 @@ class HashProgram final : public Program {
     returned_ = std::move(queued_.front());
     queued_.pop_front();
     return returned_.outputs;
+  }
+
+  std::unique_ptr<Program> attach(const graph::Graph& /*graph*/, const Capacity& capacity) override {
+    auto canvas = std::make_unique<HashProgram>(device_, capacity);
+    canvas->parent_ = this;
+    return canvas;
   }
 
   void wipe(const Holdings& holdings) override {
@@ -228,6 +280,16 @@ class HashProgram final : public Program {
     return past;
   }
 
+  // It spoils the rows that it writes, for whoever takes them for committed ones.
+  void run_canvas(const Segment& segment) {
+    require(queued_.empty(), "the two programs take turns");
+    denoise(read_past(segment).digest(device_.layers), segment, device_.vocabulary);
+    for (int position = segment.start; position < segment.start + segment.tokens.size(); ++position) {
+      in_page(segment, position) = 1;
+      if (device_.layers.window > 0) in_window(segment, position) = 1;
+    }
+  }
+
   void run(const Segment& segment, Result& result) {
     const Layers& layers = device_.layers;
     std::ranges::copy(window_of(segment, layers.window), std::back_inserter(result.window_pages));
@@ -238,7 +300,7 @@ class HashProgram final : public Program {
       const int position = segment.start + row;
       const bool is_fed_back = segment.tokens[row] == kLastSampled;
       const int32_t input = is_fed_back ? last_sampled_.at(segment.slot) : segment.tokens[row];
-      const uint64_t stored = cell(device_, past.digest(layers), position, input, segment.role);
+      const uint64_t stored = cell(device_, past.digest(layers), position, row_of(segment, row, input));
       const uint64_t digest = absorb(past.digest(layers), stored);
       in_page(segment, position) = stored;
       if (layers.window > 0) in_window(segment, position) = stored;
@@ -278,6 +340,7 @@ class HashProgram final : public Program {
   std::vector<uint64_t> states_;
   std::deque<Result> queued_;
   Result returned_;
+  HashProgram* parent_ = nullptr;  // that it is attached to
 };
 
 class HashBackend final : public Backend {
@@ -306,6 +369,46 @@ class HashBackend final : public Backend {
   HashDevice device_;
 };
 
+// Reads a sequence a row at a time, with no pages.
+class PlainReader {
+ public:
+  PlainReader(const HashDevice& device, engine::Images images) : device_(device), images_(images) {}
+
+  int rows() const { return static_cast<int>(cells_.size()); }
+  int shift() const { return turned_ - rows(); }
+  uint64_t past() const { return past_.digest(device_.layers); }
+
+  // Returns the digest that the row's outputs come from.
+  uint64_t read(int32_t token, Role role) {
+    const int position = rows();
+    Row row{.token = token, .role = role, .rotation = {turned_, turned_, turned_}};
+    int turns = 1;
+    for (const engine::PromptImage& image : images_) {
+      const int index = position - image.start;
+      if (index < 0 || index >= image.tokens()) continue;
+      row.token = kGivenRow;
+      row.given = image_row(image.digest[0], index);
+      if (image.sight != Sight::causal) row.ahead = image_row(image.digest[0], image.tokens() - 1);
+      if (!image.has_grid_positions) continue;
+      row.rotation = {turned_, turned_ + index / image.columns, turned_ + index % image.columns};
+      turns = index + 1 < image.tokens() ? 0 : std::max(image.rows, image.columns);
+    }
+    turned_ += turns;
+    cells_.push_back(cell(device_, past(), position, row));
+    const uint64_t digest = absorb(past(), cells_.back());
+    const int leaving = position + 1 - device_.layers.window;
+    past_.add(cells_.back(), device_.layers.window > 0 && leaving >= 0 ? cells_[leaving] : 0);
+    return digest;
+  }
+
+ private:
+  const HashDevice& device_;
+  engine::Images images_;
+  Past past_;
+  std::vector<uint64_t> cells_;
+  int turned_ = 0;  // the position of the next row of text
+};
+
 }  // namespace
 
 std::unique_ptr<Program> make_program(const HashDevice& device, const Capacity& capacity) {
@@ -317,27 +420,40 @@ std::unique_ptr<Backend> make_backend(const HashDevice& device) {
 }
 
 ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt, int max_tokens,
-                         const Sampling& sampling) {
+                         const Sampling& sampling, engine::Images images) {
   const auto prompt_length = static_cast<int>(prompt.size());
   ExpectedRun run{.tokens = std::move(prompt)};
   std::vector<LogitEdit> edits(device.vocabulary);
   for (const LogitEdit& edit : sampling.edits) edits[edit.token].bias = edit.bias;
-  Past past;
-  std::vector<uint64_t> cells;
+  PlainReader reader(device, images);
   for (int position = 0; position < run.tokens.size(); ++position) {
     const int32_t token = run.tokens[position];
     const Role role = position < prompt_length ? Role::prompt : Role::generated;
     edits[token].seen = 1;
     edits[token].generated += role == Role::generated ? 1 : 0;
-    cells.push_back(cell(device, past.digest(device.layers), position, token, role));
-    const uint64_t digest = absorb(past.digest(device.layers), cells.back());
-    const int leaving = position + 1 - device.layers.window;
-    past.add(cells.back(), device.layers.window > 0 && leaving >= 0 ? cells[leaving] : 0);
+    const uint64_t digest = reader.read(token, role);
     run.first_logit.push_back(logit(digest, 0));
     if (position + 1 >= prompt_length && run.tokens.size() < prompt_length + max_tokens) {
       run.tokens.push_back(draw(device, digest, sampling, edits));
     }
   }
+  return run;
+}
+
+ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt,
+                         const engine::DenoisingRules& rules, engine::Images images) {
+  ExpectedRun run{.tokens = std::move(prompt)};
+  PlainReader reader(device, images);
+  engine::Denoiser denoiser(rules);
+  while (run.tokens.size() < rules.reply_end) {
+    while (reader.rows() < run.tokens.size()) reader.read(run.tokens[reader.rows()], Role::prompt);
+    Segment segment{.role = Role::prompt, .start = reader.rows(), .position_shift = reader.shift()};
+    denoiser.describe(segment);
+    denoise(reader.past(), segment, device.vocabulary);
+    if (denoiser.advance() == engine::Denoiser::Progress::done)
+      std::ranges::copy(denoiser.canvas().tokens, std::back_inserter(run.tokens));
+  }
+  run.tokens.resize(rules.reply_end);
   return run;
 }
 

@@ -1,5 +1,6 @@
 // A device whose outputs are a hash of what its pages, window pages and states really hold, so that any
-// wrong or stale one of them changes the outputs, as does a wrong role, position, seed or edit.
+// wrong or stale one of them changes the outputs, as does a wrong role, position, seed, edit, input or
+// sight. A program that is attached to one runs canvases.
 #pragma once
 
 #include <functional>
@@ -9,6 +10,8 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "engine/diffusion/denoiser.h"
+#include "engine/images/prompt_images.h"
 
 namespace scoria::testing {
 
@@ -48,6 +51,14 @@ struct ExpectedRun {
   std::vector<float> first_logit;  // by row
 };
 ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt, int max_tokens,
-                         const Sampling& sampling);
+                         const Sampling& sampling, engine::Images images = {});
+// It has no logits. Soft embeddings have one number.
+ExpectedRun expected_run(const HashDevice& device, std::vector<int32_t> prompt,
+                         const engine::DenoisingRules& rules, engine::Images images);
+
+// The one number in each of an image's rows, for those two. Its content is the first byte of its digest.
+inline float image_row(std::byte content, int index) {
+  return static_cast<float>(1 + 1000 * static_cast<int>(content) + index);
+}
 
 }  // namespace scoria::testing

@@ -9,7 +9,9 @@
 #include <random>
 
 #include "base/random.h"
+#include "engine/diffusion/setup.h"
 #include "engine/hash_device.h"
+#include "engine/images/image_feeder.h"
 #include "engine/scheduler.h"
 #include "engine/speculation/speculator.h"
 #include "engine/validation.h"
@@ -33,6 +35,26 @@ struct Ask {
   std::map<int32_t, float> bias;
   std::string scope;
   Tenant tenant;
+  std::vector<PromptImage> images;
+  std::optional<DenoisingRules> denoising;  // the rig fills in what follows from the rest
+};
+
+// A picture's one byte is its content, and its size is its grid's.
+class TestEncoder : public vision::Encoder {
+ public:
+  explicit TestEncoder(int64_t& encoded) : encoded_(encoded) {}
+
+  std::vector<float> encode(const image::Picture& picture) override {
+    ++encoded_;
+    std::vector<float> rows(picture.size.width * picture.size.height);
+    for (int i = 0; i < rows.size(); ++i) rows[i] = testing::image_row(std::byte{picture.rgb[0]}, i);
+    return rows;
+  }
+  void wipe() override {}
+  void read_back(const Program::MemoryReader& /*reader*/) override {}
+
+ private:
+  int64_t& encoded_;
 };
 
 struct Answer {
@@ -91,12 +113,27 @@ class Rig {
         device_{.vocabulary = kThink + 1,
                 .layers = {has_full_layers, options.window, options.capacity.states > 0},
                 .roles_agree = options.ignore_roles},
-        depth_(depth) {
+        feeder_(std::make_unique<TestEncoder>(encoded_images), 1, options.capacity),
+        context_(options.capacity.context),
+        depth_(options.canvas_rows > 0 ? 1 : depth) {
     program_ = testing::make_program(device_, options.capacity);
+    if (options.canvas_rows > 0)
+      canvas_program_ = program_->attach({}, canvas_capacity(options.capacity, options.canvas_rows));
   }
 
   SequenceId add(const Ask& ask) {
     const auto is_marker = [](int32_t token) { return token >= kEndOfTurn; };
+    const auto prompt_length = static_cast<int>(ask.prompt.size());
+    std::vector<PictureSource> pictures;
+    for (const PromptImage& image : ask.images) {
+      const image::Picture picture{{image.columns, image.rows}, {static_cast<uint8_t>(image.digest[0])}};
+      pictures.emplace_back([picture] { return std::make_shared<const image::Picture>(picture); });
+    }
+    DenoisingRules rules = ask.denoising.value_or(DenoisingRules());
+    rules.vocabulary = device_.vocabulary;
+    rules.width = 1;
+    rules.context = context_;
+    rules.reply_end = prompt_length + ask.max_tokens;
     const SequenceId id =
         scheduler.add({.tokens = ask.prompt,
                        .max_tokens = ask.max_tokens,
@@ -106,14 +143,19 @@ class Rig {
                        .edits = LogitEdits(ask.sampling, ask.bias, ask.prompt),
                        .cache_scope = full_scope(ask.tenant.name, ask.scope),
                        .boundaries = find_boundaries(ask.prompt, {&kEndOfTurn, 1}, is_marker),
-                       .tenant = ask.tenant});
+                       .tenant = ask.tenant,
+                       .images = ask.images,
+                       .pictures = std::move(pictures),
+                       .denoiser = ask.denoising ? std::make_shared<Denoiser>(rules) : nullptr});
     std::vector<LogitEdit> bias;
     bias.reserve(ask.bias.size());
     for (const auto& [token, amount] : ask.bias) bias.push_back({.token = token, .bias = amount});
     Sampling sampling = ask.sampling;
     sampling.edits = bias;
-    const auto prompt_length = static_cast<int>(ask.prompt.size());
-    open[id] = {.expected = testing::expected_run(device_, ask.prompt, ask.max_tokens, sampling),
+    open[id] = {.expected = ask.denoising ? testing::expected_run(device_, ask.prompt, rules, ask.images)
+                                          : testing::expected_run(device_, ask.prompt, ask.max_tokens,
+                                                                  sampling, ask.images),
+                .images = ask.images,
                 .position = ask.score_prompt ? 1 : prompt_length,
                 .stop_position = ask.stop_after > 0 ? prompt_length + ask.stop_after - 1 : -1,
                 .last_position = prompt_length + std::max(ask.max_tokens - 1, 0)};
@@ -125,6 +167,7 @@ class Rig {
     Tokens& tokens = sequence.expected.tokens;
     tokens.resize(std::min<size_t>(tokens.size(), sequence.position));
     answers[id] = {.tokens = std::move(tokens), .cached_tokens = scheduler.end(id), .last_step = steps};
+    feeder_.forget(id);
     open.erase(id);
   }
 
@@ -136,9 +179,9 @@ class Rig {
       for (const Segment& segment : step) rows[segment.role] += static_cast<int64_t>(segment.tokens.size());
       if (on_step) on_step(step);
       if (wiper_) wipe_before(step);
-      program_->submit(step);
+      program_of_step().submit(feeder_.complete(step, scheduler));
     } else if (scheduler.steps_in_flight() > 0) {
-      for (const RowResult& result : scheduler.retire(program_->wait())) take(result);
+      for (const RowResult& result : scheduler.retire(program_of_step().wait())) take(result);
     } else if (!open.empty()) {
       throw std::logic_error("sequences are left, but nothing runs");
     }
@@ -157,19 +200,25 @@ class Rig {
     return answers.at(id);
   }
 
-  void start_wiping() { wiper_.emplace(*program_, scheduler).turn_on(); }
+  void start_wiping() {
+    wiper_.emplace(*program_, scheduler).turn_on();
+    wiper_->also_wipe([this] { feeder_.wipe_scratch(); });
+  }
 
   bool is_blank_once_caches_are_dropped() {
     scheduler.drop_all_caches();
     scheduler.check_integrity();
     wiper_->wipe_all();
     bool is_blank = true;
-    program_->read_back([&](std::span<const std::byte> bytes) { is_blank &= is_zero(bytes); });
+    const auto check = [&](std::span<const std::byte> bytes) { is_blank &= is_zero(bytes); };
+    program_->read_back(check);
+    feeder_.read_back(check);
     return is_blank;
   }
 
   struct Open {
     testing::ExpectedRun expected;
+    std::vector<PromptImage> images;
     int position;  // of the next result
     int stop_position;
     int last_position;
@@ -186,8 +235,11 @@ class Rig {
   std::function<std::optional<bool>(SequenceId, int position)> is_guess_right;
   int64_t drafts = 0;
   int64_t accepted = 0;
+  int64_t encoded_images = 0;
 
  private:
+  Program& program_of_step() { return scheduler.is_canvas_step() ? *canvas_program_ : *program_; }
+
   static bool is_zero(std::span<const std::byte> bytes) {
     return bytes.empty() ||
            (bytes[0] == std::byte{0} && std::memcmp(&bytes[0], &bytes[1], bytes.size() - 1) == 0);
@@ -208,6 +260,7 @@ class Rig {
       const size_t end = segment.start + segment.tokens.size();
       for (size_t i = ceil_div(segment.start, kPageTokens); i * kPageTokens < end; ++i) {
         if (is_guess_right && segment.role == Role::generated) break;  // its own drafts may have been there
+        if (canvas_program_) break;                                    // or its own canvas
         require_blank(1, segment.pages[i], kPageTokens);
         if (!segment.window_pages.empty()) require_blank(2, segment.window_pages[i], kPageTokens);
       }
@@ -225,11 +278,15 @@ class Rig {
     if (answers.contains(result.sequence)) return;  // it stopped among its drafts
     drafts += result.drafts;
     accepted += result.was_guessed ? 1 : 0;
+    if (result.kind == RowResult::Kind::denoised) return;
     Open& sequence = open.at(result.sequence);
+    // Inside an unbroken image nothing is scored.
+    if (const PromptImage* image = unbroken_image_at(sequence.images, sequence.position - 1))
+      sequence.position = image->end();
     const int position = sequence.position++;
     const bool is_right =
         result.position == position && result.is_last == (position == sequence.last_position) &&
-        result.logits[0] == sequence.expected.first_logit[position - 1] &&
+        (canvas_program_ || result.logits[0] == sequence.expected.first_logit[position - 1]) &&
         (result.kind == RowResult::Kind::unused || result.token == sequence.expected.tokens.at(position));
     if (!is_right) throw std::logic_error("a row differs from the one that its sequence gets alone");
     if (result.is_last || position == sequence.stop_position) end(result.sequence);
@@ -237,7 +294,10 @@ class Rig {
 
   testing::HashDevice device_;
   std::unique_ptr<Program> program_;
+  std::unique_ptr<Program> canvas_program_;
+  ImageFeeder feeder_;
   std::optional<Wiper> wiper_;
+  int context_;
   int depth_;
 };
 
