@@ -3,7 +3,7 @@ find_package(hwy REQUIRED)
 scoria_library(cpu
   SOURCES
     attention.cpp cpu_backend.cpp experts.cpp linear.cpp mapping.cpp packed_matrix.cpp plan.cpp
-    program.cpp projection.cpp recurrent.cpp sampler.cpp state_memory.cpp weights.cpp
+    program.cpp projection.cpp recurrent.cpp row_operations.cpp sampler.cpp state_memory.cpp weights.cpp
     kernels/attention.cpp kernels/float_product.cpp kernels/integer_product.cpp kernels/kernels.cpp
     kernels/recurrent.cpp kernels/rows.cpp kernels/sampling.cpp
   PUBLIC scoria_backend

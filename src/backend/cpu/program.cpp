@@ -12,6 +12,7 @@
 #include "backend/cpu/linear.h"
 #include "backend/cpu/plan.h"
 #include "backend/cpu/recurrent.h"
+#include "backend/cpu/row_operations.h"
 #include "backend/cpu/sampler.h"
 #include "backend/cpu/weights.h"
 #include "backend/drafts.h"
@@ -48,6 +49,7 @@ class CpuProgram final : public Program {
         plan_(graph, capacity, device),
         checker_(graph, capacity),
         scratch_(plan_.scratch_bytes(), "scratch memory"),
+        arena_{plan_.graph, plan_.arena, scratch_.data()},
         workspace_{.pool = device.pool,
                    .shared = scratch_.data() + plan_.arena.total_bytes(),
                    .per_thread = workspace_.shared + plan_.scratch.shared,
@@ -162,14 +164,8 @@ class CpuProgram final : public Program {
     visit(storage_of(outputs_));
   }
 
-  Activations at(Value value) const {
-    const graph::Placement& placement = plan_.arena[value];
-    return {reinterpret_cast<float*>(scratch_.data() + placement.offset), placement.stride};
-  }
-
-  Activations at(const std::optional<Value>& value) const { return value ? at(*value) : Activations{}; }
-
-  int width(Value value) const { return plan_.graph[value].width; }
+  Activations at(const std::optional<Value>& value) const { return arena_[value]; }
+  int width(Value value) const { return arena_.width(value); }
 
   int rows_of(Value value) const {
     return static_cast<int>(plan_.graph[value].rows == graph::Rows::tokens ? rows_.size()
@@ -183,6 +179,11 @@ class CpuProgram final : public Program {
       workspace_.for_each_row(rows_of(output), kRowRun,
                               [&](int row, int /*thread*/) { body(row, out.row(row)); });
     }};
+  }
+
+  template <typename Op>
+  Call bind(const Op& op) {
+    return by_row(op.output, bind_row(op, arena_, device_.kernels.rows));
   }
 
   Call bind(const graph::Embed& op) {
@@ -211,19 +212,6 @@ class CpuProgram final : public Program {
     }};
   }
 
-  Call bind(const graph::RmsNorm& op) {
-    const Activations gate = op.gate ? at(op.gate->value) : Activations{};
-    return by_row(op.output, [&kernels = device_.kernels.rows, op, gate, in = at(op.input),
-                              residual = at(op.residual), total = width(op.input)](int row, float* out) {
-      const auto run = static_cast<int>(op.norm.weight->size());
-      for (int first = 0; first < total; first += run) {
-        kernels.normalize(in.row(row) + first, op.norm.weight->data(), run, op.norm.epsilon, out + first);
-      }
-      if (op.gate) kernels.gate(gate.row(row), false, op.gate->activation, out, total, out);
-      if (op.residual) kernels.add(out, residual.row(row), op.scale, total, out);
-    });
-  }
-
   Call bind(const graph::Rope& op) {
     return by_row(op.output, [this, &table = table_for(op.rotation), in = at(op.input),
                               total = width(op.input), head_size = op.head_size](int row, float* out) {
@@ -233,35 +221,9 @@ class CpuProgram final : public Program {
     });
   }
 
-  Call bind(const graph::GatedActivation& op) {
-    return by_row(op.output, [this, op, gate = at(op.gate), in = at(op.input)](int row, float* out) {
-      device_.kernels.rows.gate(gate.row(row), width(op.gate) == 1, op.activation, in.row(row),
-                                width(op.input), out);
-    });
-  }
-
   Call bind(const graph::Input& op) {
     return by_row(op.output, [this, total = width(op.output)](int row, float* out) {
       rows_[row].copy_input(total, out);
-    });
-  }
-
-  Call bind(const graph::LayerNorm& op) {
-    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
-      device_.kernels.rows.layer_norm(in.row(row), op.norm.weight->data(), op.bias->data(), width(op.input),
-                                      op.norm.epsilon, out);
-    });
-  }
-
-  Call bind(const graph::Activate& op) {
-    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
-      device_.kernels.rows.activate(in.row(row), op.activation, width(op.input), out);
-    });
-  }
-
-  Call bind(const graph::Clamp& op) {
-    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
-      device_.kernels.rows.clamp(in.row(row), op.low, op.high, width(op.input), out);
     });
   }
 
@@ -291,24 +253,6 @@ class CpuProgram final : public Program {
                   out = std::copy_n(at(value).row(row), width(value), out);
               });
             }};
-  }
-
-  Call bind(const graph::Add& op) {
-    return by_row(op.output, [this, op, left = at(op.left), right = at(op.right)](int row, float* out) {
-      device_.kernels.rows.add(left.row(row), right.row(row), op.scale, width(op.left), out);
-    });
-  }
-
-  Call bind(const graph::SoftCap& op) {
-    return by_row(op.output, [this, op, in = at(op.input)](int row, float* out) {
-      device_.kernels.rows.soft_cap(in.row(row), op.cap, width(op.input), out);
-    });
-  }
-
-  Call bind(const graph::Route& op) {
-    return by_row(op.output, [this, op, scores = at(op.scores)](int row, float* out) {
-      route(std::span(scores.row(row), width(op.scores)), op.routing, out);
-    });
   }
 
   Call bind(const graph::SelectOutputs& op) {
@@ -465,6 +409,7 @@ class CpuProgram final : public Program {
   const Plan plan_;
   const StepChecker checker_;
   const Mapping scratch_;
+  const Arena arena_;
   const Workspace workspace_;
   const std::shared_ptr<StateMemory> memory_;  // with those attached
   const Weights weights_;
