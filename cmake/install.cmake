@@ -7,7 +7,7 @@ include(CMakePackageConfigHelpers)
 add_library(scoria_shared SHARED $<TARGET_OBJECTS:scoria_engine>)
 set(exports ${CMAKE_CURRENT_LIST_DIR}/exports.map)
 target_link_libraries(scoria_shared PRIVATE scoria_engine)
-target_link_options(scoria_shared PRIVATE LINKER:--no-undefined LINKER:--version-script=${exports})
+target_link_options(scoria_shared PRIVATE LINKER:--no-undefined,-Bsymbolic-functions,--version-script=${exports})
 target_include_directories(scoria_shared INTERFACE ${PROJECT_SOURCE_DIR}/include)
 set_target_properties(scoria_shared PROPERTIES OUTPUT_NAME scoria LINKER_LANGUAGE CXX LINK_DEPENDS ${exports})
 
@@ -15,28 +15,36 @@ add_executable(ask ${PROJECT_SOURCE_DIR}/examples/ask.cpp)
 target_link_libraries(ask PRIVATE scoria_shared)
 set_target_properties(ask PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 
-# scoria_install(COMPONENT FOLDER TARGET...) skips the targets that this build lacks. It copies them as plain
-# programs, because install(TARGETS) would pad the built ones' run path with the current folder.
-function(scoria_install component folder)
-  if(NOT component STREQUAL release)
-    set(on_request EXCLUDE_FROM_ALL)
-  endif()
-  foreach(target IN LISTS ARGN)
-    if(TARGET ${target})
-      add_dependencies(${component}_files ${target})
-      install(PROGRAMS $<TARGET_FILE:${target}> DESTINATION ${folder} COMPONENT ${component} ${on_request})
+# Programs are copied as plain files, because install(TARGETS) would pad the built ones' run path with the current
+# folder.
+add_custom_target(bundle_files)
+install(PROGRAMS $<TARGET_FILE:scoria_shared> DESTINATION lib/scoria COMPONENT bundle EXCLUDE_FROM_ALL)
+
+# scoria_bundle(FOLDER PROGRAM...) skips the programs that this build lacks. It links the others again, to the shared
+# library, so that the bundle holds the engine once.
+function(scoria_bundle folder)
+  foreach(program IN LISTS ARGN)
+    if(NOT TARGET ${program})
+      continue()
     endif()
+    add_executable(bundled_${program} EXCLUDE_FROM_ALL $<TARGET_OBJECTS:${program}>)
+    get_target_property(libraries ${program} LINK_LIBRARIES)
+    target_link_libraries(bundled_${program} PRIVATE scoria_shared ${libraries})
+    set_target_properties(bundled_${program} PROPERTIES
+      OUTPUT_NAME ${program} LINKER_LANGUAGE CXX RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bundled)
+    add_dependencies(bundle_files bundled_${program})
+    install(PROGRAMS $<TARGET_FILE:bundled_${program}> DESTINATION ${folder} COMPONENT bundle EXCLUDE_FROM_ALL)
   endforeach()
 endfunction()
 
-add_custom_target(bundle_files)
-scoria_install(bundle bin scoria)
-scoria_install(bundle tests cuda_test engine_test model_logits vulkan_test)
+scoria_bundle(bin scoria)
+scoria_bundle(tests cuda_test engine_test model_logits vulkan_test)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME release)
 add_custom_target(release_files ALL)
-scoria_install(release bin scoria)
-scoria_install(release lib scoria_shared)
+add_dependencies(release_files scoria scoria_shared)
+install(PROGRAMS $<TARGET_FILE:scoria> DESTINATION bin)
+install(PROGRAMS $<TARGET_FILE:scoria_shared> DESTINATION lib)
 install(DIRECTORY include/scoria DESTINATION include)
 install(DIRECTORY docs examples DESTINATION share/doc/scoria)
 install(FILES LICENSE README.md DESTINATION share/doc/scoria)

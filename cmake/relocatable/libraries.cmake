@@ -1,18 +1,18 @@
 # Copies the toolchain's libraries that a tree needs into its lib/scoria. In lib/ itself they would displace the
 # system's wherever the prefix is /usr/local.
 
-set(system_libraries "^(ld-linux.*|lib(c|dl|m|pthread|resolv|rt|util))\\.so")
+set(not_from_toolchain "^(ld-linux.*|lib(c|dl|m|pthread|resolv|rt|scoria|util))\\.so")
 
 function(run)
   execute_process(COMMAND ${ARGN} OUTPUT_VARIABLE output COMMAND_ERROR_IS_FATAL ANY)
   return(PROPAGATE output)
 endfunction()
 
-# Gives `needed`: what the file is linked to, apart from glibc.
+# Gives `needed`: what the file is linked to, apart from glibc and Scoria.
 function(find_linked file)
   run(patchelf --print-needed "${file}")
   string(REGEX MATCHALL "[^\n]+" needed "${output}")
-  list(FILTER needed EXCLUDE REGEX "${system_libraries}")
+  list(FILTER needed EXCLUDE REGEX "${not_from_toolchain}")
   foreach(name IN LISTS needed)
     if(NOT EXISTS "${TOOLCHAIN}/lib/${name}")
       message(FATAL_ERROR "${file} needs ${name}, which is neither glibc's nor in ${TOOLCHAIN}")
@@ -50,7 +50,7 @@ endfunction()
 # add_libraries(NAMES [WITHOUT REGEX]) also strips the tree's own programs and points them at the copies.
 function(add_libraries result)
   cmake_parse_arguments(ARG "" WITHOUT "" ${ARGN})
-  file(GLOB programs "${PREFIX}/bin/*" "${PREFIX}/tests/*" "${PREFIX}/lib/*.so")
+  file(GLOB programs "${PREFIX}/bin/*" "${PREFIX}/tests/*" "${PREFIX}/lib/*.so" "${PREFIX}/lib/scoria/*")
   foreach(program IN LISTS programs)
     run(strip "${program}")
     find_linked("${program}")
@@ -59,6 +59,7 @@ function(add_libraries result)
     # RPATH, unlike RUNPATH, also serves the system's libraries that are opened later. Otherwise libnats could bring
     # in an OpenSSL that is too old for this libcurl.
     run(patchelf --force-rpath --set-rpath "$ORIGIN/../lib/scoria" "${program}")
+    forget_toolchain("${program}")
   endforeach()
   if(ARG_WITHOUT)
     list(FILTER waiting EXCLUDE REGEX "${ARG_WITHOUT}")

@@ -51,10 +51,12 @@ def test_it_downloads_and_answers_with_its_own_libraries(scoria, prefix):
     assert not [path for path in loaded if path.is_relative_to(TOOLCHAIN) or path.is_relative_to(ROOT)]
 
 
-def test_no_library_remembers_the_toolchain(prefix):
-    libraries = list(prefix.glob("lib/scoria/*"))
-    assert libraries
-    assert [path.name for path in libraries if bytes(TOOLCHAIN) in path.read_bytes()] == []
+def test_no_file_remembers_the_toolchain(prefix):
+    files = [path for path in prefix.rglob("*") if path.is_file()]
+    assert [path.name for path in files if bytes(TOOLCHAIN) in path.read_bytes()] == []
+
+
+def test_other_programs_meet_none_of_its_libraries(prefix):
     assert [path.name for path in prefix.glob("lib/*.so*")] == ["libscoria.so"]
 
 
