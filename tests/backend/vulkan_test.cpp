@@ -1,9 +1,13 @@
 // Runs on the best Vulkan device there is, which without a GPU is lavapipe, under the validation layer.
 // SCORIA_VULKAN=validate=0 does without the layer.
 
+#include <deque>
+
 #include "backend/conformance/conformance.h"
-#include "backend/conformance/seeded_weights.h"
+#include "backend/conformance/layer.h"
+#include "backend/reference/reference_backend.h"
 #include "backend/vulkan/instance.h"
+#include "backend/vulkan/pace.h"
 #include "backend/vulkan/vulkan_backend.h"
 #include "base/file.h"
 #include "base/system.h"
@@ -124,6 +128,55 @@ TEST_F(VulkanLimits, ASlowDeviceStillGetsWholeTiles) {
   EXPECT_EQ(program->finish_profile().at(0).calls, 3);  // 64 + 64 + 19 rows
 }
 
+// It has more rows than a pass of generated rows, and more outputs than any pass.
+TEST_F(VulkanLimits, ASegmentThatSeesAheadIsCutBetweenStages) {
+  Layer layer;
+  const graph::Value x = layer.input(32);
+  const graph::Value first = layer.builder.attention(x, x, x, 32, 0.1F);
+  const graph::Value chosen = layer.builder.select_outputs(layer.builder.attention(first, x, x, 32, 0.1F));
+  // The head's second temporary would be free to take the place of its input.
+  const graph::Value logits = layer.builder.soft_cap(layer.builder.soft_cap(chosen, 5), 5);
+  const graph::Graph model = std::move(layer.builder).finish(logits);
+  const Script image{
+      .sequences = make_sequences({530, 20}, Layer::kInputs),
+      .steps = {{{0, Role::prompt, 0, 10}},
+                {{.sequence = 0, .role = Role::prompt, .start = 10, .count = 520, .sight = Sight::whole},
+                 {1, Role::prompt, 0, 20}}}};
+  const Transcript expected = play(*reference::open_backend(), model, image);
+  for (const Tier tier : {Tier::portable, Tier::matrix}) {
+    Settings settings = test_settings();
+    settings.submission_seconds = 1e-9;
+    const Transcript found = play(*open_tier(tier, settings), model, image);
+    EXPECT_TRUE(is_close(found, expected, Tolerances().attention)) << name_of(tier);
+    EXPECT_TRUE(is_identical(found, play(*open_tier(tier), model, image))) << name_of(tier);
+  }
+  Settings settings = test_settings();
+  settings.max_allocation_bytes = 60'000;
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "520 rows attend to one another",
+                         [&] { play(*open_tier(Tier::matrix, settings), model, image); }));
+}
+
+TEST_F(VulkanLimits, AVeryWideProductGoesInSpans) {
+  Layer layer;
+  const graph::Value wide = layer.norm(layer.builder.input(65'536 + 75));
+  const graph::Value product = layer.project(wide, 40, kBf16, true);
+  const graph::Graph model = layer.finish(layer.builder.add(product, layer.input(40)));
+  const Script rows{.sequences = make_sequences({3}, Layer::kInputs), .steps = {{{0, Role::prompt, 0, 3}}}};
+  EXPECT_TRUE(is_close(play(*usual, model, rows), play(*reference::open_backend(), model, rows),
+                       Tolerances().float_weights));
+}
+
+TEST_F(VulkanLimits, ScratchGrowsNoFasterThanTheContext) {
+  const graph::Graph hybrid = small_hybrid(kAffine4);
+  for (const Tier tier : {Tier::portable, Tier::matrix}) {
+    const auto scratch = [&](int context) {
+      return open_tier(tier)->estimate(hybrid, {.rows = 4096, .context = context}).scratch_bytes;
+    };
+    EXPECT_LE(scratch(128'000) - scratch(64'000), 2 * (scratch(64'000) - scratch(32'000)) + 4096)
+        << name_of(tier);
+  }
+}
+
 TEST_F(VulkanLimits, WhatCannotBeSplitIsRefused) {
   Settings settings = test_settings();
   settings.max_allocation_bytes = 1000;
@@ -150,6 +203,37 @@ TEST_F(VulkanLimits, ADamagedPipelineCacheIsReplaced) {
   write_file_atomically(path, damaged);
   EXPECT_TRUE(is_identical(play(*usual, graph, script), expected));
   EXPECT_NE(read_file(path, 1 << 26), damaged);
+}
+
+// A simulated device with gpt-oss-20b's work for a row. It reads a short prompt, the end of a cached long
+// one, and then all of a long one, and the time of each pass is known only four passes later.
+TEST(VulkanSettings, PassesKeepTimeHoweverSlowAttentionIs) {
+  constexpr double kRate = 1e14;
+  for (const double slowness : {0.5, 1.0, 3.0, 8.0}) {
+    vulkan::Pace pace(Settings().submission_seconds, 1e12);
+    std::deque<std::pair<vulkan::Work, double>> in_flight;
+    double longest = 0;
+    int passes = 0;
+    for (const auto& [start, end] : {std::pair(0, 8000), {100'000, 128'000}, {0, 128'000}}) {
+      for (int position = start; position < end; ++passes) {
+        if (in_flight.size() == 4) {
+          pace.observe(in_flight.front().first, in_flight.front().second);
+          in_flight.pop_front();
+        }
+        const auto next_rows = [&] { return vulkan::Work{64 * 3e9, 64 * 98'304.0 * position}; };
+        vulkan::Work work;
+        for (int rows = 0; rows == 0 || (rows < 4096 && pace.submissions(work.plus(next_rows())) <= 1);
+             rows += 64) {
+          work = work.plus(next_rows());
+          position += 64;
+        }
+        in_flight.emplace_back(work, (work.products + slowness * work.attention) / kRate);
+        longest = std::max(longest, in_flight.back().second);
+      }
+    }
+    EXPECT_LT(longest, 0.5) << slowness;
+    EXPECT_LT(passes, 600) << slowness;  // of 2,563 if they stayed small
+  }
 }
 
 TEST(VulkanSettings, BadValuesAreNamed) {

@@ -3,9 +3,10 @@ find_program(GLSLC glslc REQUIRED)
 
 # Each shader is compiled for GPUs and for software drivers, into lists of SPIR-V words. shader_cases.inc
 # gathers them as the cases of the switch in shader_code.cpp.
-set(shaders append_kv attention_decode attention_merge attention_prefill convolution delta_chunks delta_prepare
-  delta_steps elementwise embed fetch_pass group_routes linear_decode linear_decode_matrix linear_gating
-  linear_prefill mix_experts normalize prefill_operand read_memory route sample_chunks sample_token)
+set(shaders add_spans append_kv attention_decode attention_merge attention_prefill attention_uncut convolution
+  delta_chunks delta_prepare delta_steps draw elementwise embed export_feature fetch_pass group_routes layer_norm
+  linear_decode linear_decode_matrix linear_gating linear_prefill mix_experts normalize prefill_operand read_memory
+  route sample_chunks sample_token softmax)
 foreach(shader IN LISTS shaders)
   string(APPEND cases "case Shader::${shader}: {\n")
   foreach(software 0 1)
@@ -24,9 +25,9 @@ file(CONFIGURE OUTPUT shader_cases.inc CONTENT "${cases}")
 add_custom_target(generated_sources DEPENDS ${shader_words})
 
 scoria_library(vulkan
-  SOURCES api.cpp bandwidth.cpp commands.cpp device.cpp instance.cpp layout.cpp memory.cpp packing.cpp
+  SOURCES api.cpp bandwidth.cpp commands.cpp device.cpp instance.cpp layout.cpp memory.cpp pace.cpp packing.cpp
     pass_writer.cpp pipelines.cpp program.cpp schedules.cpp sequence_memory.cpp settings.cpp shader_code.cpp
-    supported.cpp vulkan_backend.cpp waiting_masks.cpp weights.cpp
+    step_buffers.cpp supported.cpp vulkan_backend.cpp waiting_masks.cpp weights.cpp
     lowering/attention.cpp lowering/experts.cpp lowering/lowering.cpp lowering/products.cpp lowering/recurrent.cpp
     lowering/rows.cpp lowering/stage_list.cpp ${shader_words}
   PUBLIC scoria_backend

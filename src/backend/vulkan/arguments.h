@@ -32,13 +32,43 @@ struct EmbedArguments {
   float scale;
 };
 
-enum class Elementwise : uint8_t { copy, select_outputs, add, gate, gate_by_one, soft_cap };
+enum class Elementwise : uint8_t {
+  copy,
+  select_outputs,
+  add,
+  gate,
+  gate_by_one,
+  soft_cap,
+  input,
+  activate,
+  clamp,
+  mix_groups
+};
 
 struct ElementwiseArguments {
   Result result;
-  Address row_count, outputs, left, right;
+  Address row_count, records, left, right;
   uint32_t left_stride, right_stride;
-  float scale;
+  float scale, low, high;
+};
+
+struct LayerNormArguments {
+  Result result;
+  Address row_count, source, weight, bias;
+  uint32_t source_stride;
+  float epsilon;
+};
+
+// Of softmax.comp and draw.comp.
+struct DenoisingArguments {
+  Result result;
+  Address row_count, rows, source;
+  uint32_t source_stride;
+};
+
+struct ExportArguments {
+  Address row_count, rows, source;
+  uint32_t source_stride, first_quad, width;
 };
 
 struct NormalizeArguments {
@@ -71,7 +101,12 @@ struct PrefillOperandArguments {
 
 struct LinearPrefillArguments {
   Address row_count, operand, row_scales, weights, gate_weights, bias, residual, result, gate_bias, slot_rows;
-  uint32_t block_stride, residual_stride, result_stride, first_tile, tiles;
+  uint32_t block_stride, residual_stride, result_stride, first_tile, tiles, span_stride;
+};
+
+struct AddSpansArguments {
+  Address row_count, sums, bias, residual, result;
+  uint32_t span_stride, residual_stride, result_stride, width;
 };
 
 struct RouteArguments {
@@ -117,7 +152,7 @@ struct AttentionMergeArguments {
   Address rows, partials, sinks;
 };
 
-struct AttentionPrefillArguments {
+struct TileArguments {
   Address tiles, page_table, half_queries, result, sinks;
   uint32_t result_stride, layer_offset;
 };

@@ -16,18 +16,23 @@
 namespace scoria::vulkan {
 
 enum class Shader : uint8_t {
+  add_spans,
   append_kv,
   attention_decode,
   attention_merge,
   attention_prefill,
+  attention_uncut,
   convolution,
   delta_chunks,
   delta_prepare,
   delta_steps,
+  draw,
   elementwise,
   embed,
+  export_feature,
   fetch_pass,
   group_routes,
+  layer_norm,
   linear_decode,
   linear_decode_matrix,
   linear_gating,
@@ -39,6 +44,7 @@ enum class Shader : uint8_t {
   route,
   sample_chunks,
   sample_token,
+  softmax,
 };
 
 // SPIR-V for a GPU, or for a software driver.
@@ -54,11 +60,13 @@ enum Constant : uint8_t {
   kPrefillParts = 15,  // from here, the optional parts of linear_prefill.comp
   kVariant = 20,       // of activations.glsl or heads.glsl
   kExperts = 21,       // and 22, of decode_product.glsl
+  kHeadForm = 21,      // from here, those of heads.glsl and kv_pages.glsl
+  kSpan = 21,          // of linear_prefill.comp
 };
 
 struct Kernel {
   Shader shader;
-  std::array<uint32_t, 23> constants{};
+  std::array<uint32_t, 24> constants{};
 
   Kernel(Shader code, int threads) : shader(code) { set(kThreads, {threads, threads}); }
 
@@ -74,8 +82,8 @@ inline constexpr int kMaxArgumentBytes = 128;  // the push constants that every 
 
 struct Dispatch {
   template <typename Arguments>
-  Dispatch(const Kernel& launched, const Arguments& values, int64_t x, int64_t y)
-      : kernel(launched), argument_bytes(sizeof values), groups_x(x), groups_y(y) {
+  Dispatch(const Kernel& launched, const Arguments& values, int64_t x, int64_t y, int64_t z = 1)
+      : kernel(launched), argument_bytes(sizeof values), groups_x(x), groups_y(y), groups_z(z) {
     static_assert(sizeof values <= kMaxArgumentBytes);
     std::memcpy(arguments.data(), &values, sizeof values);
   }
@@ -85,6 +93,7 @@ struct Dispatch {
   uint32_t argument_bytes;
   uint32_t groups_x;
   uint32_t groups_y;
+  uint32_t groups_z;
 };
 
 // Dispatches that do not depend on each other. A barrier follows each stage.

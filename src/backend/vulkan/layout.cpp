@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "backend/drafts.h"
+#include "backend/kv_format.h"
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/schedules.h"
 #include "base/integers.h"
@@ -20,6 +21,15 @@ constexpr int kMostShortChunks = 32;  // beyond those that the rows would fill
 
 int power_of_two_above(int count) {
   return static_cast<int>(std::bit_ceil<unsigned>(count));
+}
+
+// Tall passes are whole tiles of any prefill product, and a dispatch can count their rows.
+constexpr int kTallGranule = 256;
+constexpr int kMostRows = kMostGroups / kTallGranule * kTallGranule;
+
+int tall_pass_rows(int wanted, int shrink) {
+  const int rows = ceil_div(std::min(wanted, kMostRows), shrink);
+  return rows <= kTallGranule ? power_of_two_above(rows) : round_up(rows, kTallGranule);
 }
 
 void widen(auto& value, int64_t needed) {
@@ -46,9 +56,17 @@ bool has_chunked_layer(const graph::Graph& graph, const Abilities& abilities, co
 
 // Makes the scratch areas large enough for one operation after another.
 struct ScratchSizer {
-  void operator()(const graph::Linear& op) { fit_operands(*op.weight); }
+  void operator()(const graph::Linear& op) {
+    fit_operands(*op.weight);
+    if (const int spans = prefill_spans(*op.weight, op.gate.has_value()); spans > 1)
+      widen(bytes(kSpanSums),
+            int64_t{4} * spans * limits.prefill_rows * round_up(op.weight->rows, kTileRows));
+  }
 
-  void operator()(const graph::Attention& op) { fit_prefill_operand(graph[op.query].width); }
+  void operator()(const graph::Attention& op) {
+    fit_prefill_operand(graph[op.query].width);
+    widen(bytes(kPrefillOperand), int64_t{2} * limits.uncut_rows * graph[op.query].width);
+  }
 
   void operator()(const graph::GatedDelta& op) {
     widen(bytes(kPreparedChunks), limits.records[kChunks] * prepared_chunk_bytes(op.heads));
@@ -57,7 +75,8 @@ struct ScratchSizer {
   void operator()(const graph::Experts& op) {
     const Matrix& down = *op.down.weight;
     const int64_t chosen = graph[op.routes].width / 2;
-    const int64_t pairs = limits.decode_rows * chosen;
+    const int64_t pairs = decode_product_rows() * chosen;
+    widen(layout.expert_pairs, pairs);
     fit_operands(*op.up.weight);
     widen(bytes(kExpertOperand), pairs * operand_row_bytes(decode_operand(down, abilities), down.columns));
     widen(bytes(kExpertParts), pairs * graph[op.output].width * 4);
@@ -78,9 +97,10 @@ struct ScratchSizer {
   void operator()(const auto& /*op*/) {}
 
   void fit_operands(const Matrix& matrix) {
-    const int64_t rows = std::max(limits.decode_rows, limits.records[kOutputs]);
-    widen(bytes(kOperands),
-          kOperandSlots * rows * operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
+    const int64_t rows = std::max(decode_product_rows(), limits.records[kOutputs]);
+    for (int slot = 0; slot < kOperandSlots; ++slot)
+      widen(bytes(kOperands + slot),
+            rows * operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
     fit_prefill_operand(round_up(matrix.columns, kBlockColumns));
   }
 
@@ -90,7 +110,8 @@ struct ScratchSizer {
       widen(bytes(kPrefillOperand), (limits.prefill_rows + abilities.fragment) * width * 2);
   }
 
-  int64_t& bytes(Scratch area) { return layout.scratch_bytes[area]; }
+  int decode_product_rows() const { return std::max(limits.decode_rows, limits.uncut_rows); }
+  int64_t& bytes(int area) { return layout.scratch_bytes[area]; }
 
   const graph::Graph& graph;
   const Abilities& abilities;
@@ -104,7 +125,7 @@ void place_states(const graph::Graph& graph, Layout& layout) {
   for (const graph::KvState& state : graph.states) {
     int64_t& page_bytes = layout.page_bytes[kind_of(state)];
     layout.layer_offsets.push_back(page_bytes);
-    page_bytes += int64_t{4} * kPageTokens * state.heads * state.head_size;
+    page_bytes += kPageTokens * kv_bytes_per_token(state);
   }
   std::vector<int64_t> floats;
   floats.reserve(graph.recurrent_states.size());
@@ -118,6 +139,26 @@ void place_states(const graph::Graph& graph, Layout& layout) {
     layout.state_offsets.push_back(layout.state_bytes);
     layout.state_bytes += 4 * count;
   }
+}
+
+void note_attention(const graph::Graph& graph, PassLimits& limits) {
+  std::vector<int> writers(graph.states.size());
+  for (const graph::Operation& operation : graph.operations) {
+    const auto* attention = std::get_if<graph::Attention>(&operation);
+    if (attention == nullptr) continue;
+    limits.attends = true;
+    if (attention->key && ++writers[attention->state] > 1) limits.rewrites_a_state = true;
+  }
+  limits.window = longest_window(graph);
+}
+
+// A segment that must not be cut may have more outputs than a pass, so the head must leave its input alone.
+graph::Graph keeping_head_input(graph::Graph graph) {
+  for (const graph::Operation& operation : graph.operations) {
+    if (const auto* select = std::get_if<graph::SelectOutputs>(&operation))
+      graph.features.push_back(select->input);
+  }
+  return graph;
 }
 
 // `shrink` divides the rows of a pass.
@@ -134,27 +175,33 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
   Layout layout;
   place_states(graph, layout);
   PassLimits& limits = layout.limits;
-  limits.window = longest_window(graph);
+  note_attention(graph, limits);
   // No state is kept between drafts, so a pass must hold them all, and the row before them.
-  const int uncut_rows = graph.recurrent_states.empty() ? 1 : capacity.drafts + 1;
+  const int tied_rows = graph.recurrent_states.empty() ? 1 : capacity.drafts + 1;
   limits.decode_rows =
       shrunk(has_prefill ? capacity.sequences + capacity.draft_rows : capacity.rows, kMostDecodeRows);
-  widen(limits.decode_rows, power_of_two_above(uncut_rows));
+  widen(limits.decode_rows, power_of_two_above(tied_rows));
+  if (limits.rewrites_a_state) limits.decode_rows = 0;
+  // Any step may be a single segment that sees ahead.
   if (has_prefill) {
-    limits.prefill_rows = std::max(shrunk(capacity.rows, tuning.prefill_rows), kSmallestPrefillBucket);
+    limits.prefill_rows = std::max(tall_pass_rows(capacity.rows, shrink), kSmallestPrefillBucket);
     limits.tile_rows = abilities.fragment * prefill_attention_subgroups(abilities, tuning);
+  } else if (limits.attends) {
+    limits.uncut_rows = tall_pass_rows(capacity.rows, shrink);
+    limits.tile_rows = kUncutTileRows;
   }
-  const int rows = std::max(limits.decode_rows, limits.prefill_rows);
+  const bool has_tiles = limits.tile_rows > 0;
+  const int rows = std::max({limits.decode_rows, limits.prefill_rows, limits.uncut_rows});
   const int sequences = std::min(capacity.sequences, rows);
   int outputs = shrunk(capacity.outputs, kMostOutputs);
-  widen(outputs, power_of_two_above(uncut_rows));
+  widen(outputs, power_of_two_above(tied_rows));
   if (has_chunks) widen(outputs, power_of_two_above(std::min(capacity.outputs, kPageTokens)));
   limits.records[kRows] = rows;
   limits.records[kRuns] = graph.recurrent_states.empty() ? 0 : sequences;
   limits.records[kChunks] = has_chunks ? rows / kPageTokens + std::min(sequences - 1, kMostShortChunks) : 0;
   limits.records[kOutputs] = outputs;
   limits.records[kTiles] =
-      has_prefill ? rows / limits.tile_rows + sequences + ceil_div(kPageTokens, limits.tile_rows) : 0;
+      has_tiles ? rows / limits.tile_rows + sequences + ceil_div(kPageTokens, limits.tile_rows) : 0;
   limits.records[kEdits] = std::max(vocabulary, capacity.drafts > 0 ? kMostDraftEdits : 0);
   for (const graph::KvKind kind : kKvKinds) {
     if (layout.page_bytes[kind] == 0) continue;
@@ -163,16 +210,17 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
                                                  : std::min(capacity.context, limits.window + kSplitKeys);
     const int row_splits = ceil_div(keys, kSplitKeys);
     limits.records[kSplitSections[kind]] =
-        std::clamp<int64_t>(kPartialBytes / shrink / partial_bytes, uncut_rows * row_splits,
-                            int64_t{limits.decode_rows} * row_splits);
+        std::min(std::max<int64_t>(kPartialBytes / shrink / partial_bytes, tied_rows * row_splits),
+                 int64_t{limits.decode_rows} * row_splits);
     const int row_pages = ceil_div(capacity.context, kPageTokens);
     limits.records[kTableSections[kind]] =
-        has_prefill ? std::clamp<int64_t>(kTablePages, row_pages, int64_t{capacity.sequences} * row_pages) + 1
-                    : 0;
+        has_tiles ? std::clamp<int64_t>(kTablePages, row_pages, int64_t{capacity.sequences} * row_pages) + 1
+                  : 0;
   }
 
   layout.arena = plan_memory(
-      graph, {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes});
+      keeping_head_input(graph),
+      {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes});
   std::vector<int64_t>& bytes = layout.scratch_bytes;
   bytes.resize(kArena);
   bytes[kPassData] = limits.offset(kSectionCount);
@@ -189,13 +237,19 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
 
 }  // namespace
 
+int64_t kv_bytes_per_token(const graph::KvState& state) {
+  const KvFormat format = KvFormat::of(state);
+  return int64_t{state.heads} * state.head_size / kKvGroupSize *
+         (kv_group_bytes(format.key_bits) + kv_group_bytes(format.value_bits));
+}
+
 Layout plan_layout(const graph::Graph& graph, const Capacity& capacity, const Abilities& abilities,
                    const Tuning& tuning) {
   for (int shrink = 1;; shrink *= 2) {
     Layout layout = layout_at(graph, capacity, abilities, tuning, shrink);
     // If the smallest passes do not fit either, allocating reports it.
     const bool fits = std::ranges::max(layout.scratch_bytes) <= abilities.max_allocation_bytes &&
-                      layout.expert_slots <= kMostGroups;
+                      std::max(layout.expert_slots, layout.expert_pairs) <= kMostGroups;
     if (fits || shrink >= kMostDecodeRows) {
       return layout;
     }
@@ -204,8 +258,9 @@ Layout plan_layout(const graph::Graph& graph, const Capacity& capacity, const Ab
 
 std::vector<int> buckets(Family family, int most) {
   std::vector<int> sizes;
-  for (int rows = family == Family::decode ? 1 : kSmallestPrefillBucket; rows <= most; rows *= 2)
+  for (int rows = family == Family::decode ? 1 : kSmallestPrefillBucket; rows < most; rows *= 2)
     sizes.push_back(rows);
+  if (most > 0) sizes.push_back(most);
   return sizes;
 }
 

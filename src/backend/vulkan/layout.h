@@ -9,15 +9,18 @@
 
 namespace scoria::vulkan {
 
+inline constexpr int kOperandSlots = 4;
+
 enum Scratch : uint8_t {
   kPassData,
   kLastSampledTokens,  // by slot
 
   kFirstUninitialized,
-  kOperands = kFirstUninitialized,  // kOperandSlots of the decode family's
-  kSplitPartials,
-  kPrefillOperand,  // also the f16 queries of prefill attention
+  kOperands = kFirstUninitialized,  // and on, a slot each, for decode products
+  kSplitPartials = kOperands + kOperandSlots,
+  kPrefillOperand,  // also the f16 queries of attention by tiles
   kRowScales,
+  kSpanSums,  // of a very wide prefill product
   kChunkSummaries,
   kPreparedChunks,  // of the gated delta rule
   // For experts. The first three are group_routes.comp's; the rest have a row for each slot or pair.
@@ -31,13 +34,12 @@ enum Scratch : uint8_t {
   kArena,  // and on, a block each
 };
 
-inline constexpr int kOperandSlots = 4;
-
 struct Layout {
   PassLimits limits;
   graph::MemoryPlan arena;
   std::vector<int64_t> scratch_bytes;  // by Scratch
   int expert_slots = 0;                // rows of a block of the experts' prefill operand
+  int expert_pairs = 0;                // of a row and an expert, in a pass of decode products
 
   std::vector<int64_t> layer_offsets;  // of each KV state in its kind of page
   std::vector<int64_t> state_offsets;  // of each recurrent state
@@ -47,11 +49,13 @@ struct Layout {
 
 inline constexpr int kSampleChunk = 1024;  // as in sampling.glsl
 
+int64_t kv_bytes_per_token(const graph::KvState& state);
+
 // For a fused graph. Passes shrink until each scratch area fits one allocation.
 Layout plan_layout(const graph::Graph& graph, const Capacity& capacity, const Abilities& abilities,
                    const Tuning& tuning);
 
-// The row counts that passes of a family are recorded for: powers of two, up to one that holds `most`.
+// The row counts that passes of a family are recorded for: powers of two below `most`, and that.
 std::vector<int> buckets(Family family, int most);
 
 }  // namespace scoria::vulkan

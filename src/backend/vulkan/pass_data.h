@@ -6,15 +6,20 @@
 #include <cstdint>
 
 #include "backend/step.h"
+#include "base/integers.h"
 
 namespace scoria::vulkan {
 
-// Which kernels run a row. Without cooperative matrices, prompts use the decode family too.
-enum class Family : uint8_t { decode, prefill };
+// Which kernels run a row. Without cooperative matrices there is no prefill family. Prompts then use the
+// decode family, but for segments that must lie in one pass: the uncut family has the same products, and
+// attends by tiles.
+enum class Family : uint8_t { decode, prefill, uncut };
+
+inline constexpr std::array kFamilies = {Family::decode, Family::prefill, Family::uncut};
 
 // Fewer rows than this take hardly less time, so a pass is never cut finer for the sake of time.
 constexpr int row_granule(Family family) {
-  return family == Family::decode ? 8 : 64;
+  return family == Family::prefill ? 64 : 8;
 }
 
 inline constexpr int kSplitKeys = 128;
@@ -36,7 +41,18 @@ struct alignas(16) RowRecord {
   uint32_t position;
   ByKind<uint32_t> first_splits;  // less the index of that split, modulo 2^32
   uint32_t run;
+  Position rotary;
+  uint64_t inputs;
+  uint64_t features;
+  uint64_t noise_key;
+  float temperature;
+  float draw_temperature;
 };
+
+// Floats that a feature takes in a row of the host's. Whole cache lines cross the bus fastest.
+constexpr int exported_width(int width) {
+  return round_up(width, graph::kColumnAlignment);
+}
 
 // The consecutive rows of one sequence, for recurrent layers.
 struct alignas(16) RunRecord {
@@ -80,18 +96,21 @@ struct alignas(16) SplitRecord {
   uint32_t row;
   uint32_t position;
   uint32_t index;
+  Position rotary;
 };
 
-// Consecutive prefill rows of one sequence.
+// Consecutive rows of one sequence, outside the decode family.
 struct alignas(16) TileRecord {
   uint32_t first_row;
   uint32_t rows;
   uint32_t start;
   ByKind<uint32_t> first_pages;  // where its page 0 is, or would be, in each table, modulo 2^32
+  ByKind<uint32_t> horizons;     // VisibleKeys::least_end
+  uint32_t anchor;               // VisibleKeys::last_anchor
 };
 
-static_assert(sizeof(RowRecord) == 48 && sizeof(RunRecord) == 32 && sizeof(OutputRecord) == 96 &&
-              sizeof(SplitRecord) == 48 && sizeof(TileRecord) == 32 && sizeof(LogitEdit) == 16);
+static_assert(sizeof(RowRecord) == 80 && sizeof(RunRecord) == 32 && sizeof(OutputRecord) == 96 &&
+              sizeof(SplitRecord) == 64 && sizeof(TileRecord) == 32 && sizeof(LogitEdit) == 16);
 
 // The data begins with a SectionRange for each section. A section is its number of records, in 16 bytes, and
 // then the records.
@@ -125,12 +144,27 @@ struct SectionRange {
 // The most that one pass may hold. A section that the graph has no use for holds no records.
 struct PassLimits {
   std::array<int, kSectionCount> records{};
+  // Each is 0 without its family. No program has both of the last two.
   int decode_rows = 0;
-  int prefill_rows = 0;  // 0 without that family
+  int prefill_rows = 0;
+  int uncut_rows = 0;
   int tile_rows = 0;
   int window = 0;  // the longest
+  bool attends = false;
+  bool rewrites_a_state = false;  // layers take turns in one, so no later pass could read it
 
-  int rows(Family family) const { return family == Family::decode ? decode_rows : prefill_rows; }
+  int rows(Family family) const {
+    return std::array{decode_rows, prefill_rows, uncut_rows}[static_cast<int>(family)];
+  }
+
+  // The family that attends by tiles, which alone can see ahead.
+  Family tiled_family() const { return prefill_rows > 0 ? Family::prefill : Family::uncut; }
+
+  // Whether each layer must write all of the segment's keys before any of its rows attends.
+  bool must_not_cut(const Segment& segment) const {
+    return rewrites_a_state || (attends && segment.sight == Sight::whole) ||
+           (attends && window > 0 && segment.sight == Sight::ahead_in_windows);
+  }
 
   // Of a section's count; of the end for kSectionCount.
   int64_t offset(int section) const {

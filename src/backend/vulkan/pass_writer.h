@@ -3,23 +3,25 @@
 #include <cstddef>
 #include <vector>
 
+#include "backend/segment_rows.h"
+#include "backend/vulkan/pace.h"
 #include "backend/vulkan/pass_data.h"
 #include "backend/vulkan/sequence_memory.h"
 
 namespace scoria::vulkan {
-
-// Multiply-adds, by which the time of a pass is estimated.
-struct WorkModel {
-  double per_row = 0;
-  ByKind<double> per_key;
-  double per_output = 0;
-};
 
 // Where the host wants one output row's results.
 struct OutputPlace {
   Address token = 0;
   Address kept_logits = 0;
   Address held_logits = 0;  // if the row waits for a mask; the pass then only edits its logits
+};
+
+// What one row reads from the host and writes to it. Any may be absent.
+struct RowPlaces {
+  Address inputs = 0;
+  Address features = 0;
+  bool has_output = false;
 };
 
 // The sampler's settings for the row at `position`, without edits.
@@ -31,11 +33,15 @@ class PassWriter {
   PassWriter(const PassLimits& limits, const WorkModel& model, const SequenceMemory& memory, int vocabulary)
       : limits_(limits), model_(model), memory_(memory), vocabulary_(vocabulary) {}
 
-  void begin(std::byte* data, Family family, double work_budget);
+  void begin(std::byte* data, Family family, const Pace& pace);
 
-  // Appends row `index` of `segment`, unless the pass is full. A first row always fits. `place` is for a row
-  // that has an output.
-  bool try_add(const Segment& segment, int index, const OutputPlace* place);
+  // Appends row `index` of `segment`, unless the pass is full. A first row always fits, and so does the rest
+  // of a segment that must not be cut.
+  bool try_add(const Segment& segment, int index, const RowPlaces& places);
+
+  // Samples from that row, which is number `row` of the last pass to have rows. Returns false if the pass has
+  // no room, which only happens after a segment that must not be cut.
+  bool try_add_output(const Segment& segment, int index, int row, const OutputPlace& place);
 
   // For a pass that only samples. Returns false if it is full.
   bool try_add(const OutputRecord& output);
@@ -43,7 +49,7 @@ class PassWriter {
   void finish();
 
   int count(Section section) const { return counts_[section]; }
-  double work() const { return work_; }
+  const Work& work() const { return work_; }
   int64_t keys_read(graph::KvKind kind) const {
     return keys_read_[kind];
   }  // each counted once for a split or a tile
@@ -54,14 +60,20 @@ class PassWriter {
   template <typename Record>
   void append(Section section, const Record& value);
 
-  bool uses(graph::KvKind kind) const { return limits_.records[kSplitSections[kind]] > 0; }
-  int oldest_key(graph::KvKind kind, int position) const;
-  double work_of(int position, bool has_output) const;
-  bool has_room(const Segment& segment, int index) const;
-  uint32_t add_splits(const Segment& segment, graph::KvKind kind, int position);
+  bool in_chunks() const { return family_ == Family::prefill && limits_.records[kChunks] > 0; }
+  bool uses(graph::KvKind kind) const {
+    return limits_.records[(family_ == Family::decode ? kSplitSections : kTableSections)[kind]] > 0;
+  }
+  VisibleKeys visible_keys(const Segment& segment, graph::KvKind kind) const {
+    return VisibleKeys::of(segment, kind == graph::KvKind::full ? 0 : limits_.window);
+  }
+  Work work_of(const Segment& segment, int position, bool has_output) const;
+  int rows_tied_to(const Segment& segment, int index) const;
+  bool has_room(const Segment& segment, int index, int rows) const;
+  bool has_time(const Segment& segment, int index, bool has_output) const;
+  uint32_t add_splits(const Segment& segment, graph::KvKind kind, const RowRecord& row);
   void add_to_tile(const Segment& segment, int position, bool continues);
   void add_to_run(const Segment& segment, int index, bool continues);
-  void add_output(const Segment& segment, int index, const OutputPlace& place);
 
   const PassLimits limits_;
   const WorkModel model_;
@@ -70,10 +82,10 @@ class PassWriter {
 
   std::byte* data_ = nullptr;
   Family family_ = Family::decode;
-  double work_budget_ = 0;
+  const Pace* pace_ = nullptr;
   std::array<int64_t, kSectionCount> offsets_{};
   std::array<int, kSectionCount> counts_{};
-  double work_ = 0;
+  Work work_;
   ByKind<int64_t> keys_read_;
   const Segment* last_segment_ = nullptr;
   const Segment* edits_segment_ = nullptr;  // whose edits are the last ones written

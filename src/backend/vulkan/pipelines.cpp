@@ -153,7 +153,7 @@ void Pipelines::record(const Recorder& recorder, const Stage& stage) const {
                         pipelines_.at(dispatch.kernel).get());
     api.CmdPushConstants(recorder.commands, layout_.get(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                          dispatch.argument_bytes, dispatch.arguments.data());
-    api.CmdDispatch(recorder.commands, dispatch.groups_x, dispatch.groups_y, 1);
+    api.CmdDispatch(recorder.commands, dispatch.groups_x, dispatch.groups_y, dispatch.groups_z);
   }
   recorder.compute_barrier();
 }

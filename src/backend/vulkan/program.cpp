@@ -1,59 +1,36 @@
-// Replays recordings. A step is cut into passes, and a pass is one submission of up to four command buffers:
-// fetch its data, the body for its family and row bucket, the head for its output bucket, and a closing mark.
+// Replays recordings. A step is cut into passes, and a pass is one submission of up to five command buffers:
+// fetch its data, the body for its family and row bucket, the export of features, the head for its output
+// bucket, and a closing mark.
 #include "backend/vulkan/program.h"
 
 #include <algorithm>
+#include <cmath>
 #include <future>
 #include <numeric>
 
+#include "backend/attachment.h"
 #include "backend/vulkan/lowering/lowering.h"
-#include "backend/vulkan/pass_writer.h"
 #include "backend/vulkan/pipelines.h"
-#include "backend/vulkan/waiting_masks.h"
+#include "backend/vulkan/step_buffers.h"
+#include "backend/vulkan/supported.h"
 #include "base/error.h"
-#include "base/integers.h"
 #include "base/system.h"
+#include "graph/fusion.h"
 
 namespace scoria::vulkan {
 namespace {
 
 constexpr int kPassesInFlight = 4;
 
-WorkModel work_model_of(const graph::Graph& graph) {
-  WorkModel model;
-  for (const graph::Operation& operation : graph.operations) {
-    if (const auto* linear = std::get_if<graph::Linear>(&operation)) {
-      (graph[linear->output].rows == graph::Rows::tokens ? model.per_row : model.per_output) +=
-          static_cast<double>(linear->weight->rows * linear->weight->columns * (linear->gate ? 2 : 1));
-    } else if (const auto* attention = std::get_if<graph::Attention>(&operation)) {
-      model.per_key[kind_of(graph.states[attention->state])] += 2.0 * graph[attention->query].width;
-    } else if (const auto* experts = std::get_if<graph::Experts>(&operation)) {
-      const int chosen = graph[experts->routes].width / 2;
-      model.per_row += 3.0 * experts->hidden_width() * graph[experts->input].width * chosen;
-    }
-  }
-  return model;
+graph::Graph prepared(const graph::Graph& graph, const graph::Graph& parent = {}) {
+  graph::Graph fused = with_siblings_together(graph::fuse(graph, parent));
+  require_supported(fused);
+  return fused;
 }
 
-// Sizes passes to stay far below the driver's watchdog. It starts from a slow device of the kind and learns.
-class Pace {
- public:
-  explicit Pace(const Device& device)
-      : seconds_(device.settings.submission_seconds),
-        rate_(device.adapter.shares_host_memory() ? 1e11 : 1e12) {}
-
-  double work_budget() const { return rate_ * seconds_; }
-
-  // A short pass may be slow for being small, which says nothing about a full one.
-  void observe(double work, double seconds) {
-    if (work > 0 && seconds > 0)
-      rate_ = seconds > seconds_ ? work / seconds : std::max(rate_, work / seconds);
-  }
-
- private:
-  double seconds_;
-  double rate_;  // multiply-adds a second
-};
+Pace first_pace(const Device& device) {
+  return {device.settings.submission_seconds, device.adapter.shares_host_memory() ? 1e11 : 1e12};
+}
 
 struct Recording {
   int rows;
@@ -61,32 +38,46 @@ struct Recording {
   Owned<VkCommandBuffer> commands;
 };
 
-const Recording& smallest_holding(const std::vector<Recording>& recordings, int rows) {
-  return *std::ranges::lower_bound(recordings, rows, {}, &Recording::rows);
+const Recording* smallest_holding(const std::vector<Recording>& recordings, int rows) {
+  return &*std::ranges::lower_bound(recordings, rows, {}, &Recording::rows);
+}
+
+std::vector<const Stage*> stages_of(std::span<const Recording* const> recordings) {
+  std::vector<const Stage*> stages;
+  for (const Recording* recording : recordings) {
+    for (const Stage& stage : recording->stages) stages.push_back(&stage);
+  }
+  return stages;
 }
 
 class VulkanProgram final : public Program {
  public:
+  // `parent` may be null.
   VulkanProgram(Device& device, const graph::Graph& graph, const Capacity& capacity,
-                const BackendOptions& options)
+                const BackendOptions& options, VulkanProgram* parent)
       : device_(device),
-        checker_(graph, capacity),
-        layout_(plan_layout(graph, capacity, device.abilities, device.settings.tuning)),
-        vocabulary_(graph[graph.logits].width),
-        memory_(device),
+        options_(options),
+        graph_(parent != nullptr ? prepared(graph, parent->graph_) : prepared(graph)),
+        capacity_(capacity),
+        checker_(graph_, capacity),
+        layout_(plan_layout(graph_, capacity, device.abilities, device.settings.tuning)),
+        weight_memory_(device),
         host_tables_(device),
-        sequences_(layout_, capacity, device.abilities, options.poison_memory),
-        writer_(layout_.limits, work_model_of(graph), sequences_, vocabulary_),
-        masks_(capacity, vocabulary_),
-        paces_{Pace(device), Pace(device)},
+        memory_(device),
+        weights_(graph_, parent != nullptr ? &parent->weights_ : nullptr, device.abilities, weight_memory_,
+                 host_tables_),
+        own_sequences_(device, layout_, capacity, options.poison_memory),
+        sequences_(parent != nullptr ? parent->sequences_ : own_sequences_),
+        writer_(layout_.limits, WorkModel(graph_), sequences_, graph_[graph_.logits].width),
+        masks_(capacity, graph_[graph_.logits].width),
+        paces_{first_pace(device), first_pace(device), first_pace(device)},
         stopwatch_(device, 2 * kPassesInFlight),
-        stream_(device) {
-    const Weights weights(graph, device.abilities, memory_, host_tables_);
-    weight_blocks_ = memory_.blocks().size();
+        stream_(device),
+        buffers_{StepBuffers(graph_, capacity, memory_), StepBuffers(graph_, capacity, memory_)} {
     const std::vector<Region> scratch = memory_.allocate_packed(layout_.scratch_bytes);
-    allocate_host_memory(capacity);
+    for (PassSlot& slot : slots_) slot.data = memory_.allocate(Place::host, layout_.scratch_bytes[kPassData]);
     const std::vector<const Stage*> stages =
-        lower({graph, layout_, scratch, weights, device.abilities, device.settings.tuning});
+        lower({graph_, layout_, scratch, weights_, device.abilities, device.settings.tuning});
 
     const int threads = options.threads > 0 ? options.threads : usable_cores();
     auto compiling = std::async(std::launch::async, [&] {
@@ -94,7 +85,7 @@ class VulkanProgram final : public Program {
       pipelines_.emplace(device, stages, pool);
     });
     ThreadPool pool(threads);
-    weights.upload(device, pool);
+    weights_.upload(device, pool);
     compiling.get();
 
     stream_.run([&](const Recorder& recorder) {
@@ -108,60 +99,69 @@ class VulkanProgram final : public Program {
   void submit(Step step) override {
     checker_.check(step);
     invariant(submitted_ - returned_ < kStepsInFlight, "a step was read before a third is submitted");
-    StepResults& results = results_[submitted_ % kStepsInFlight];
+    require_uncut_segments_to_fit(step);
     sample_masked_rows();
-    provide_memory(step, results);
-    for (const Family family : {Family::decode, Family::prefill}) submit_rows(step, family, results);
-    ++submitted_;
+    for (const Segment& segment : step) sequences_.provide(segment, stream_);
+    StepBuffers& buffers = buffers_[submitted_ % kStepsInFlight];
+    buffers.begin(step, masks_, memory_);
+    for (const Family family : kFamilies) submit_rows(step, family, buffers);
+    tickets_[submitted_++ % kStepsInFlight] = slots_[slot_].ticket;
   }
 
   std::span<const Output> wait() override {
     invariant(returned_ < submitted_, "a step is in flight");
-    StepResults& results = results_[returned_++ % kStepsInFlight];
+    const int64_t side = returned_++ % kStepsInFlight;
     if (returned_ == submitted_) sample_masked_rows();
-    stream_.wait(results.ticket);
-    for (size_t i = 0; i < results.outputs.size(); ++i) {
-      std::memcpy(&results.outputs[i].token, results.tokens.mapped + i * sizeof(int32_t), sizeof(int32_t));
-    }
-    return results.outputs;
+    stream_.wait(tickets_[side]);
+    return buffers_[side].finish();
+  }
+
+  // The two share a queue, and a barrier ends each pass and each wipe, so the device runs them one by one.
+  std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity) override {
+    invariant(returned_ == submitted_, "no step is in flight");
+    check_attachment(graph_, capacity_, graph, capacity);
+    auto attached = std::make_unique<VulkanProgram>(device_, graph, capacity, options_, this);
+    attached_bytes_ += attached->peak_memory_bytes();
+    return attached;
   }
 
   void wipe(const Holdings& holdings) override {
     checker_.check(holdings);
-    sequences_.wipe(holdings, memory_, stream_);
+    sequences_.wipe(holdings, stream_);
   }
 
   void read(const Holdings& holdings, std::span<std::byte> bytes) override {
     checker_.check(holdings);
-    sequences_.read(holdings, bytes, memory_, stream_);
+    sequences_.read(holdings, bytes, stream_);
   }
 
   void write(const Holdings& holdings, std::span<const std::byte> bytes) override {
     checker_.check(holdings);
-    sequences_.write(holdings, bytes, memory_, stream_);
+    sequences_.write(holdings, bytes, stream_);
   }
 
   void wipe_scratch() override {
     invariant(returned_ == submitted_, "no step is in flight");
     stream_.run([&](const Recorder& recorder) {
-      for (const Region& block : memory_.blocks().subspan(weight_blocks_)) {
-        if (!sequences_.owns(block)) recorder.fill(block, 0);
-      }
+      for (const Region& block : memory_.blocks()) recorder.fill(block, 0);
     });
-    for (StepResults& results : results_) std::ranges::fill(results.outputs, Output{});
+    for (StepBuffers& buffers : buffers_) buffers.forget_outputs();
   }
 
   void read_back(const MemoryReader& reader) override {
-    for (const Region& block : memory_.blocks().subspan(weight_blocks_)) {
-      Memory staging(device_);
-      const Region copy = staging.allocate(Place::host, block.bytes);
-      stream_.run([&](const Recorder& recorder) { recorder.copy(block, copy); });
-      reader({copy.mapped, static_cast<size_t>(copy.bytes)});
+    for (const std::span<const Region> blocks : {memory_.blocks(), own_sequences_.memory().blocks()}) {
+      for (const Region& block : blocks) {
+        Memory staging(device_);
+        const Region copy = staging.allocate(Place::host, block.bytes);
+        stream_.run([&](const Recorder& recorder) { recorder.copy(block, copy); });
+        reader({copy.mapped, static_cast<size_t>(copy.bytes)});
+      }
     }
   }
 
   int64_t peak_memory_bytes() const override {
-    return memory_.allocated_bytes() +
+    return weight_memory_.allocated_bytes() + memory_.allocated_bytes() +
+           own_sequences_.memory().allocated_bytes() + attached_bytes_ +
            (device_.adapter.shares_host_memory() ? host_tables_.allocated_bytes() : 0);
   }
 
@@ -178,39 +178,37 @@ class VulkanProgram final : public Program {
     Owned<VkCommandBuffer> closing;
     Stream::Ticket ticket = 0;  // 0 once its time has been observed
     Family family = Family::decode;
-    double work = 0;
+    Work work;
   };
 
-  struct StepResults {
-    Region tokens;
-    std::vector<Region> kept_logits;  // a row each
-    std::vector<OutputPlace> places;
-    std::vector<Output> outputs;
-    Stream::Ticket ticket = 0;
+  struct OpenPass {
+    Role role = Role::generated;
+    bool only_samples = false;  // rows that waited for their masks
+    bool exports = false;
+    bool has_uncut_segment = false;
   };
-
-  void allocate_host_memory(const Capacity& capacity) {
-    for (PassSlot& slot : slots_) slot.data = memory_.allocate(Place::host, layout_.scratch_bytes[kPassData]);
-    for (StepResults& results : results_) {
-      results.tokens = memory_.allocate(Place::host, capacity.outputs * int64_t{sizeof(int32_t)});
-      results.places.reserve(capacity.outputs);
-      results.outputs.reserve(capacity.outputs);
-    }
-  }
 
   std::vector<Recording>& bodies(Family family) { return bodies_[static_cast<int>(family)]; }
   Pace& pace(Family family) { return paces_[static_cast<int>(family)]; }
-  std::array<std::vector<Recording>*, 4> all_recordings() {
-    return {&bodies(Family::decode), &bodies(Family::prefill), &heads_, &samplers_};
+  std::array<std::vector<Recording>*, 6> all_recordings() {
+    return {&bodies(Family::decode),
+            &bodies(Family::prefill),
+            &bodies(Family::uncut),
+            &exports_,
+            &heads_,
+            &samplers_};
   }
 
   // Returns every stage.
   std::vector<const Stage*> lower(const LoweringContext& context) {
-    for (const Family family : {Family::decode, Family::prefill}) {
+    for (const Family family : kFamilies) {
       for (const int rows : buckets(family, layout_.limits.rows(family))) {
         bodies(family).push_back({.rows = rows, .stages = lower_body(context, family, rows)});
       }
     }
+    for (const int rows :
+         buckets(Family::decode, graph_.features.empty() ? 0 : layout_.limits.records[kRows]))
+      exports_.push_back({.rows = rows, .stages = lower_export(context, rows)});
     for (const int rows : buckets(Family::decode, layout_.limits.records[kOutputs])) {
       heads_.push_back({.rows = rows, .stages = lower_head(context, rows)});
       samplers_.push_back({.rows = rows, .stages = lower_sampler(context, rows)});
@@ -249,86 +247,75 @@ class VulkanProgram final : public Program {
     }
   }
 
-  static bool is_masked(const Segment& segment) {
-    return segment.sampling.masks != nullptr && segment.outputs > 0;
-  }
-
-  // All that can run out of memory, done before anything is submitted.
-  void provide_memory(Step step, StepResults& results) {
-    size_t kept = 0;
-    int masked = 0;
-    for (const Segment& segment : step) {
-      sequences_.provide(segment, memory_, stream_);
-      kept += segment.keep_logits ? segment.outputs : 0;
-      masked += is_masked(segment) ? segment.drafts + 1 : 0;
-    }
-    masks_.provide(masked, memory_);
-    const int64_t row_bytes = round_up(vocabulary_, 4) * int64_t{sizeof(float)};
-    while (results.kept_logits.size() < kept) {
-      const int64_t rows = std::min<int64_t>(kept - results.kept_logits.size(), 64);
-      const Region block = memory_.allocate(Place::host, rows * row_bytes);
-      for (int64_t row = 0; row < rows; ++row)
-        results.kept_logits.push_back(block.part(row * row_bytes, row_bytes));
-    }
-
-    results.places.clear();
-    results.outputs.clear();
-    auto next_kept = results.kept_logits.begin();
-    for (const Segment& segment : step) {
-      for (int i = 0; i < segment.outputs; ++i) {
-        const Region logits = segment.keep_logits ? *next_kept++ : Region{};
-        results.places.push_back(
-            {results.tokens.address + results.places.size() * sizeof(int32_t), logits.address});
-        results.outputs.push_back({.logits = {reinterpret_cast<const float*>(logits.mapped),
-                                              static_cast<size_t>(segment.keep_logits ? vocabulary_ : 0)}});
-        if (is_masked(segment) && segment.outputs - i <= segment.drafts + 1) {
-          const int row = static_cast<int>(segment.tokens.size()) - segment.outputs + i;
-          results.places.back().held_logits = masks_.add(segment, row, results.places.back().token);
-        }
-      }
-    }
-  }
-
   Family family_of(const Segment& segment) const {
+    if (layout_.limits.must_not_cut(segment)) return layout_.limits.tiled_family();
     return segment.role == Role::prompt && layout_.limits.prefill_rows > 0 ? Family::prefill : Family::decode;
   }
 
-  void submit_rows(Step step, Family family, StepResults& results) {
-    bool open = false;
-    Role role = Role::generated;
-    const OutputPlace* places = results.places.data();
+  void require_uncut_segments_to_fit(Step step) const {
     for (const Segment& segment : step) {
-      const auto count = static_cast<int>(segment.tokens.size());
-      const int first_output = count - segment.outputs;
-      for (int row = 0; family_of(segment) == family && row < count; ++row) {
-        const OutputPlace* place = row >= first_output ? places + (row - first_output) : nullptr;
-        while (!open || !writer_.try_add(segment, row, place)) {
-          if (open) results.ticket = submit_pass(role);
-          begin_pass(family);
-          open = true;
-        }
-        role = std::min(role, segment.role);
+      const int most = layout_.limits.rows(family_of(segment));
+      if (layout_.limits.must_not_cut(segment) && std::ssize(segment.tokens) > most) {
+        fail(ErrorKind::unsupported,
+             "{} rows attend to one another, and this device has room for {}; use fewer image tokens or "
+             "--device cpu",
+             segment.tokens.size(), most);
       }
-      places += segment.outputs;
     }
-    if (open) results.ticket = submit_pass(role);
+  }
+
+  void submit_rows(Step step, Family family, const StepBuffers& buffers) {
+    int first_row = 0;
+    int first_output = 0;
+    for (const Segment& segment : step) {
+      if (family_of(segment) == family) add_segment(segment, buffers, first_row, first_output);
+      first_row += static_cast<int>(segment.tokens.size());
+      first_output += segment.outputs;
+    }
+    submit_pass();
+  }
+
+  // The segment's first row and output have these numbers in the step.
+  void add_segment(const Segment& segment, const StepBuffers& buffers, int first_row, int first_output) {
+    const Family family = family_of(segment);
+    const auto count = static_cast<int>(segment.tokens.size());
+    int sampled = count - segment.outputs;  // the next row to be
+    const auto try_sample = [&](int row) {
+      return writer_.try_add_output(segment, sampled, row,
+                                    buffers.output_place(first_output + segment.outputs - (count - sampled)));
+    };
+    for (int index = 0; index < count; ++index) {
+      while (!open_ || !writer_.try_add(segment, index, buffers.places(segment, first_row, index)))
+        begin_pass(family, {});
+      open_->role = std::min(open_->role, segment.role);
+      open_->exports |= !segment.features.empty();
+      open_->has_uncut_segment |= layout_.limits.must_not_cut(segment);
+      if (index == sampled && try_sample(writer_.count(kRows) - 1)) ++sampled;
+    }
+    if (sampled == count) return;
+
+    // What an uncut segment has beyond one pass's outputs goes to passes that only run the head.
+    const int pass_row = writer_.count(kRows) - count;
+    for (; sampled < count; ++sampled) {
+      while (!try_sample(pass_row + sampled)) begin_pass(family, {.role = segment.role});
+    }
+    submit_pass();
   }
 
   // Of the newest step.
   void sample_masked_rows() {
     if (masks_.empty()) return;
-    begin_pass(Family::decode);
     for (const OutputRecord& row : masks_.complete()) {
-      if (writer_.try_add(row)) continue;
-      submit_pass(Role::generated);
-      begin_pass(Family::decode);
-      writer_.try_add(row);
+      while (!open_ || !writer_.try_add(row)) begin_pass(Family::decode, {.only_samples = true});
     }
-    results_[(submitted_ - 1) % kStepsInFlight].ticket = submit_pass(Role::generated);
+    submit_pass();
+    tickets_[(submitted_ - 1) % kStepsInFlight] = slots_[slot_].ticket;
     masks_.clear();
   }
 
-  void begin_pass(Family family) {
+  // Submits the one that is open.
+  void begin_pass(Family family, const OpenPass& pass) {
+    submit_pass();
     slot_ = (slot_ + 1) % kPassesInFlight;
     PassSlot& slot = slots_[slot_];
     if (slot.ticket != 0) {
@@ -336,35 +323,53 @@ class VulkanProgram final : public Program {
       pace(slot.family).observe(slot.work, stopwatch_.seconds(2 * slot_, 2 * slot_ + 1));
     }
     slot.family = family;
-    writer_.begin(slot.data.mapped, family, pace(family).work_budget());
+    writer_.begin(slot.data.mapped, family, pace(family));
+    open_ = pass;
   }
 
-  Stream::Ticket submit_pass(Role role) {
+  void submit_pass() {
+    if (!open_) return;
+    const OpenPass pass = *std::exchange(open_, std::nullopt);
     writer_.finish();
     PassSlot& slot = slots_[slot_];
+    slot.work = writer_.work();
     const int rows = writer_.count(kRows);
     const int outputs = writer_.count(kOutputs);
-    const Recording& body =
-        rows > 0 ? smallest_holding(bodies(slot.family), rows) : smallest_holding(samplers_, outputs);
-    const Recording* head = rows > 0 && outputs > 0 ? &smallest_holding(heads_, outputs) : nullptr;
+    std::array<const Recording*, 3> parts{};
+    size_t count = 0;
+    if (rows > 0) parts[count++] = smallest_holding(bodies(slot.family), rows);
+    if (pass.exports) parts[count++] = smallest_holding(exports_, rows);
+    if (outputs > 0) parts[count++] = smallest_holding(pass.only_samples ? samplers_ : heads_, outputs);
+
     if (profile_) {
-      run_profiled(slot.fetch, body, head, role);
-      return 0;
+      run_profiled(slot.fetch, stages_of(std::span(parts).first(count)), pass.role);
+    } else if (const double share = pace(slot.family).submissions(slot.work);
+               pass.has_uncut_segment && share > 1) {
+      submit_by_stages(slot, stages_of(std::span(parts).first(count)), share);
+    } else {
+      std::array<VkCommandBuffer, 5> commands = {slot.opening.get()};
+      for (size_t i = 0; i < count; ++i) commands[i + 1] = parts[i]->commands.get();
+      commands[count + 1] = slot.closing.get();
+      slot.ticket = stream_.submit(std::span(commands).first(count + 2));
     }
-    std::array<VkCommandBuffer, 4> commands = {slot.opening.get(), body.commands.get()};
-    size_t count = 2;
-    if (head != nullptr) commands[count++] = head->commands.get();
-    commands[count++] = slot.closing.get();
-    slot.work = writer_.work();
-    return slot.ticket = stream_.submit(std::span(commands).first(count));
   }
 
-  void run_profiled(const Stage& fetch, const Recording& body, const Recording* head, Role role) {
-    std::vector<const Stage*> stages = {&fetch};
-    for (const Recording* recording : {&body, head}) {
-      for (size_t i = 0; recording != nullptr && i < recording->stages.size(); ++i)
-        stages.push_back(&recording->stages[i]);
+  // A pass that is too long and cannot lose rows is cut between its stages. Recording them anew takes little
+  // time beside running them.
+  void submit_by_stages(PassSlot& slot, std::span<const Stage* const> stages, double submissions) {
+    const auto each = std::max<size_t>(std::floor(stages.size() / submissions), 1);
+    stream_.submit(std::array{slot.opening.get()});
+    for (size_t first = 0; first < stages.size(); first += each) {
+      stream_.post([&](const Recorder& recorder) {
+        for (const Stage* stage : stages.subspan(first, std::min(each, stages.size() - first)))
+          pipelines_->record(recorder, *stage);
+      });
     }
+    slot.ticket = stream_.submit(std::array{slot.closing.get()});
+  }
+
+  void run_profiled(const Stage& fetch, std::vector<const Stage*> stages, Role role) {
+    stages.insert(stages.begin(), &fetch);
     const auto count = static_cast<int>(stages.size());
     const Stopwatch stopwatch(device_, count + 1);
     stream_.run([&](const Recorder& recorder) {
@@ -387,25 +392,33 @@ class VulkanProgram final : public Program {
   }
 
   Device& device_;
+  const BackendOptions options_;
+  const graph::Graph graph_;  // fused
+  const Capacity capacity_;
   const StepChecker checker_;
   const Layout layout_;
-  const int vocabulary_;
-  Memory memory_;
+  Memory weight_memory_;
   Memory host_tables_;
-  size_t weight_blocks_ = 0;  // the first of memory_
-  SequenceMemory sequences_;
+  Memory memory_;  // scratch
+  const Weights weights_;
+  SequenceMemory own_sequences_;  // stays empty in an attached program
+  SequenceMemory& sequences_;
+  int64_t attached_bytes_ = 0;
   PassWriter writer_;
   WaitingMasks masks_;
-  std::array<Pace, 2> paces_;  // by family
+  std::array<Pace, kFamilies.size()> paces_;
   Stopwatch stopwatch_;
   std::optional<Pipelines> pipelines_;
   Stream stream_;
-  std::array<std::vector<Recording>, 2> bodies_;  // by family, smallest first
+  std::array<std::vector<Recording>, kFamilies.size()> bodies_;  // smallest first
+  std::vector<Recording> exports_;
   std::vector<Recording> heads_;
   std::vector<Recording> samplers_;
   std::array<PassSlot, kPassesInFlight> slots_;
   int slot_ = 0;
-  std::array<StepResults, kStepsInFlight> results_;
+  std::optional<OpenPass> open_;
+  std::array<StepBuffers, kStepsInFlight> buffers_;
+  std::array<Stream::Ticket, kStepsInFlight> tickets_{};  // of each step's last pass
   int64_t submitted_ = 0;
   int64_t returned_ = 0;
   std::optional<std::vector<KernelTime>> profile_;
@@ -414,10 +427,12 @@ class VulkanProgram final : public Program {
 }  // namespace
 
 MemoryEstimate estimate_memory(const Device& device, const graph::Graph& graph, const Capacity& capacity) {
-  const Layout layout = plan_layout(graph, capacity, device.abilities, device.settings.tuning);
-  const int64_t host_bytes = kPassesInFlight * layout.scratch_bytes[kPassData];
+  const graph::Graph fused = prepared(graph);
+  const Layout layout = plan_layout(fused, capacity, device.abilities, device.settings.tuning);
+  const int64_t host_bytes = kPassesInFlight * layout.scratch_bytes[kPassData] +
+                             Program::kStepsInFlight * StepBuffers::bytes(fused, capacity);
   return {
-      .weight_bytes = Weights::bytes(graph, device.adapter.shares_host_memory()),
+      .weight_bytes = Weights::bytes(fused, device.adapter.shares_host_memory()),
       .scratch_bytes = std::accumulate(layout.scratch_bytes.begin(), layout.scratch_bytes.end(), host_bytes),
       .page_bytes = layout.page_bytes[graph::KvKind::full],
       .window_page_bytes = layout.page_bytes[graph::KvKind::windowed],
@@ -426,7 +441,7 @@ MemoryEstimate estimate_memory(const Device& device, const graph::Graph& graph, 
 
 std::unique_ptr<Program> compile_program(Device& device, const graph::Graph& graph, const Capacity& capacity,
                                          const BackendOptions& options) {
-  return std::make_unique<VulkanProgram>(device, graph, capacity, options);
+  return std::make_unique<VulkanProgram>(device, graph, capacity, options, nullptr);
 }
 
 }  // namespace scoria::vulkan

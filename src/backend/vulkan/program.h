@@ -5,7 +5,7 @@
 
 namespace scoria::vulkan {
 
-// Both take a fused graph.
+// Both take the graph as its model built it.
 MemoryEstimate estimate_memory(const Device& device, const graph::Graph& graph, const Capacity& capacity);
 std::unique_ptr<Program> compile_program(Device& device, const graph::Graph& graph, const Capacity& capacity,
                                          const BackendOptions& options);

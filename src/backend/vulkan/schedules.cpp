@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/kv_format.h"
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/pass_data.h"
 #include "base/error.h"
@@ -87,11 +88,16 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   return product;
 }
 
+int prefill_spans(const Matrix& matrix, bool gated) {
+  return gated || block_count(matrix) <= 4 * kSpanBlocks ? 1 : ceil_div(block_count(matrix), kSpanBlocks);
+}
+
 PrefillProduct schedule_prefill_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                         const Tuning& tuning) {
   PrefillProduct product{.tile_tokens = tuning.tile_tokens,
                          .tile_weights = tuning.tile_weights,
-                         .depth = block_count(shape.matrix) % tuning.tile_depth == 0 ? tuning.tile_depth : 1};
+                         .depth = block_count(shape.matrix) % tuning.tile_depth == 0 ? tuning.tile_depth : 1,
+                         .spans = shape.chosen > 0 ? 1 : prefill_spans(shape.matrix, shape.gated)};
   // A subgroup keeps at most four fragments' worth of tokens in registers.
   int subgroup_tokens = std::min(tuning.subgroup_tokens, 4 * abilities.fragment);
   if (shape.chosen > 0) {
@@ -100,7 +106,8 @@ PrefillProduct schedule_prefill_product(const ProductShape& shape, int rows, con
       product.tile_tokens = 64;
       subgroup_tokens = 32;
     }
-  } else if (rows <= 2 * tuning.tile_tokens) {  // few rows: small tiles, so that there are enough of them
+  } else if (rows < tuning.tile_tokens || rows * product.spans <= 2 * tuning.tile_tokens) {
+    // Few rows: small tiles, so that there are enough of them.
     product.tile_tokens = 64;
     product.tile_weights = 64;
     subgroup_tokens = 16;
@@ -124,13 +131,16 @@ int64_t most_slots(int64_t pairs, int experts, const Abilities& abilities) {
   return pairs + std::min<int64_t>(pairs, experts) * (abilities.fragment - 1);
 }
 
-DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
+DecodeAttention schedule_decode_attention(const graph::KvState& state, int group, const Abilities& abilities,
                                           const Tuning& tuning) {
-  const int threads = head_size > 256 && abilities.most_threads >= 512 ? 512 : 256;
-  const int quads = head_size / 4;
+  const int threads = state.head_size > 256 && abilities.most_threads >= 512 ? 512 : 256;
+  const int quads = state.head_size / 4;
   const int parts = std::min<int>(std::bit_floor<unsigned>(threads / quads), kSplitKeys / 4);
   const int head_bytes = (1 + parts) * quads * 16 + (threads + kSplitKeys) * 4 + 20;
-  const int heads = largest_divisor(group, std::min(tuning.split_heads, abilities.shared_bytes / head_bytes));
+  const int scale_bytes =
+      KvFormat::of(state).is_quantized() ? state.head_size / kKvGroupSize * (kSplitKeys + 4) * 4 : 4;
+  const int heads = largest_divisor(
+      group, std::min(tuning.split_heads, (abilities.shared_bytes - scale_bytes) / head_bytes));
   return {.threads = threads, .heads = heads, .parts = parts};
 }
 

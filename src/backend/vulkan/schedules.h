@@ -45,7 +45,13 @@ struct PrefillProduct {
   int tile_tokens;
   int tile_weights;
   int depth;
+  int spans;
 };
+
+// A prefill product with very many columns takes them in spans of this many blocks, and adds their sums in
+// order.
+inline constexpr int kSpanBlocks = 512;
+int prefill_spans(const Matrix& matrix, bool gated);
 
 PrefillProduct schedule_prefill_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                         const Tuning& tuning);
@@ -60,8 +66,10 @@ struct DecodeAttention {
 };
 
 // `group` is the number of query heads for each KV head.
-DecodeAttention schedule_decode_attention(int head_size, int group, const Abilities& abilities,
+DecodeAttention schedule_decode_attention(const graph::KvState& state, int group, const Abilities& abilities,
                                           const Tuning& tuning);
+
+inline constexpr int kUncutTileRows = 32;  // an octet each
 
 // The same for every layer, since it sets the rows of a tile.
 int prefill_attention_subgroups(const Abilities& abilities, const Tuning& tuning);

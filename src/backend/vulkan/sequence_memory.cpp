@@ -21,44 +21,43 @@ SequenceMemory::Pool::Pool(int64_t bytes, int items, const Abilities& abilities)
           std::min(kSlabBytes, abilities.max_allocation_bytes) / std::max<int64_t>(bytes, 1), 1)),
       slabs(ceil_div(count, slab_items)) {}
 
-SequenceMemory::SequenceMemory(const Layout& layout, const Capacity& capacity, const Abilities& abilities,
+SequenceMemory::SequenceMemory(const Device& device, const Layout& layout, const Capacity& capacity,
                                bool poison)
-    : pages_{{Pool(layout.page_bytes[KvKind::full], capacity.pages, abilities),
-              Pool(layout.page_bytes[KvKind::windowed], capacity.window_pages, abilities)}},
-      states_(layout.state_bytes, capacity.states, abilities),
+    : memory_(device),
+      pages_{{Pool(layout.page_bytes[KvKind::full], capacity.pages, device.abilities),
+              Pool(layout.page_bytes[KvKind::windowed], capacity.window_pages, device.abilities)}},
+      states_(layout.state_bytes, capacity.states, device.abilities),
       window_(layout.limits.window),
       poison_(poison) {}
 
-void SequenceMemory::provide(Pool& pool, std::span<const int32_t> items, Memory& memory,
-                             Stream& stream) const {
+void SequenceMemory::provide(Pool& pool, std::span<const int32_t> items, Stream& stream) {
   if (pool.item_bytes == 0) return;
   for (const int32_t item : items) {
     if (item < 0) continue;
     const int index = item / pool.slab_items;
     Region& slab = pool.slabs[index];
     if (slab.buffer != VK_NULL_HANDLE) continue;
-    slab = memory.allocate(Place::device,
-                           std::min(pool.slab_items, pool.count - index * pool.slab_items) * pool.item_bytes);
+    slab = memory_.allocate(
+        Place::device, std::min(pool.slab_items, pool.count - index * pool.slab_items) * pool.item_bytes);
     if (poison_) stream.run([&](const Recorder& recorder) { recorder.fill(slab, kPoison); });
   }
 }
 
-void SequenceMemory::provide(const Segment& segment, Memory& memory, Stream& stream) {
+void SequenceMemory::provide(const Segment& segment, Stream& stream) {
   const size_t pages = ceil_div(segment.start + segment.tokens.size(), kPageTokens);
-  provide(pages_[KvKind::full], segment.pages.first(pages), memory, stream);
+  provide(pages_[KvKind::full], segment.pages.first(pages), stream);
   if (window_ > 0) {
     provide(pages_[KvKind::windowed],
-            segment.window_pages.first(pages).subspan(first_window_page(segment.start, window_)), memory,
-            stream);
+            segment.window_pages.first(pages).subspan(first_window_page(segment.start, window_)), stream);
   }
-  provide(states_, std::array{segment.state_before, segment.state_after}, memory, stream);
+  provide(states_, std::array{segment.state_before, segment.state_after}, stream);
 }
 
-void SequenceMemory::wipe(const Holdings& holdings, Memory& memory, Stream& stream) {
+void SequenceMemory::wipe(const Holdings& holdings, Stream& stream) {
   const std::array parts = {std::pair(&pages_[KvKind::full], holdings.pages),
                             std::pair(&pages_[KvKind::windowed], holdings.window_pages),
                             std::pair(&states_, holdings.states)};
-  for (const auto& [pool, items] : parts) provide(*pool, items, memory, stream);
+  for (const auto& [pool, items] : parts) provide(*pool, items, stream);
   stream.post([&](const Recorder& recorder) {
     for (const auto& [pool, items] : parts) {
       for (size_t i = 0; i < items.size() && pool->item_bytes > 0; ++i)
@@ -68,15 +67,17 @@ void SequenceMemory::wipe(const Holdings& holdings, Memory& memory, Stream& stre
 }
 
 std::vector<SequenceMemory::Transfer> SequenceMemory::plan_transfers(const Holdings& holdings,
-                                                                     size_t total_bytes, Memory& memory,
-                                                                     Stream& stream) {
-  if (staging_.buffer == VK_NULL_HANDLE) staging_ = memory.allocate(Place::host, kStagingBytes);
+                                                                     size_t total_bytes, Stream& stream) {
+  if (staging_.buffer == VK_NULL_HANDLE) {
+    staging_ = memory_.allocate(Place::host, kStagingBytes);
+    std::memset(staging_.mapped, 0, kStagingBytes);
+  }
   std::vector<Transfer> transfers;
   int64_t offset = 0;
   for (const auto& [pool, items] :
        {std::pair(&pages_[KvKind::full], holdings.pages),
         std::pair(&pages_[KvKind::windowed], holdings.window_pages), std::pair(&states_, holdings.states)}) {
-    provide(*pool, items, memory, stream);
+    provide(*pool, items, stream);
     for (const int32_t item : items) {
       for (int64_t done = 0; done < pool->item_bytes;) {
         if (offset % kStagingBytes == 0) transfers.push_back({.offset = offset});
@@ -94,9 +95,8 @@ std::vector<SequenceMemory::Transfer> SequenceMemory::plan_transfers(const Holdi
   return transfers;
 }
 
-void SequenceMemory::read(const Holdings& holdings, std::span<std::byte> bytes, Memory& memory,
-                          Stream& stream) {
-  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), memory, stream)) {
+void SequenceMemory::read(const Holdings& holdings, std::span<std::byte> bytes, Stream& stream) {
+  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), stream)) {
     stream.run([&](const Recorder& recorder) {
       for (const auto& [on_device, staged] : transfer.parts) recorder.copy(on_device, staged);
     });
@@ -105,21 +105,14 @@ void SequenceMemory::read(const Holdings& holdings, std::span<std::byte> bytes, 
   }
 }
 
-void SequenceMemory::write(const Holdings& holdings, std::span<const std::byte> bytes, Memory& memory,
-                           Stream& stream) {
-  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), memory, stream)) {
+void SequenceMemory::write(const Holdings& holdings, std::span<const std::byte> bytes, Stream& stream) {
+  for (const Transfer& transfer : plan_transfers(holdings, bytes.size(), stream)) {
     std::memcpy(staging_.mapped, bytes.data() + transfer.offset, transfer.bytes);
     stream.run([&](const Recorder& recorder) {
       for (const auto& [on_device, staged] : transfer.parts) recorder.copy(staged, on_device);
     });
     std::memset(staging_.mapped, 0, transfer.bytes);
   }
-}
-
-bool SequenceMemory::owns(const Region& block) const {
-  return std::ranges::any_of(
-      std::array{&pages_[KvKind::full], &pages_[KvKind::windowed], &states_},
-      [&](const Pool* pool) { return std::ranges::count(pool->slabs, block.buffer, &Region::buffer) > 0; });
 }
 
 }  // namespace scoria::vulkan

@@ -1,5 +1,5 @@
 // Pages and recurrent states, allocated in slabs as they are first used. Kernels find each by its address, so
-// slabs need not be neighbours and no driver limit bounds their sum.
+// slabs need not be neighbours and no driver limit bounds their sum. Attached programs share them.
 #pragma once
 
 #include <vector>
@@ -13,16 +13,15 @@ inline constexpr uint32_t kPoison = 0xFFFFFFFF;  // NaN in f32 and in f16
 
 class SequenceMemory {
  public:
-  SequenceMemory(const Layout& layout, const Capacity& capacity, const Abilities& abilities, bool poison);
+  SequenceMemory(const Device& device, const Layout& layout, const Capacity& capacity, bool poison);
 
   // Makes sure that all that the segment reads or writes exists.
-  void provide(const Segment& segment, Memory& memory, Stream& stream);
-  void wipe(const Holdings& holdings, Memory& memory, Stream& stream);
+  void provide(const Segment& segment, Stream& stream);
+  void wipe(const Holdings& holdings, Stream& stream);
   // Both go through a staging buffer, which they leave zeroed.
-  void read(const Holdings& holdings, std::span<std::byte> bytes, Memory& memory, Stream& stream);
-  void write(const Holdings& holdings, std::span<const std::byte> bytes, Memory& memory, Stream& stream);
-  // Whether an allocation is one of its slabs.
-  bool owns(const Region& block) const;
+  void read(const Holdings& holdings, std::span<std::byte> bytes, Stream& stream);
+  void write(const Holdings& holdings, std::span<const std::byte> bytes, Stream& stream);
+  const Memory& memory() const { return memory_; }
 
   // Of the segment's page number `index`.
   Address page_address(const Segment& segment, graph::KvKind kind, int index) const {
@@ -50,7 +49,7 @@ class SequenceMemory {
     return kind == graph::KvKind::full ? segment.pages : segment.window_pages;
   }
 
-  void provide(Pool& pool, std::span<const int32_t> items, Memory& memory, Stream& stream) const;
+  void provide(Pool& pool, std::span<const int32_t> items, Stream& stream);
 
   // As much as the staging buffer holds at once.
   struct Transfer {
@@ -58,9 +57,9 @@ class SequenceMemory {
     int64_t offset = 0;                            // in the caller's bytes
     int64_t bytes = 0;
   };
-  std::vector<Transfer> plan_transfers(const Holdings& holdings, size_t total_bytes, Memory& memory,
-                                       Stream& stream);
+  std::vector<Transfer> plan_transfers(const Holdings& holdings, size_t total_bytes, Stream& stream);
 
+  Memory memory_;
   Region staging_;  // allocated when it is first needed
   ByKind<Pool> pages_;
   Pool states_;

@@ -36,7 +36,7 @@ struct Tuning {
   int split_groups = 512;     // its workgroups for each row
 
   int chunked_key_size = 128;  // sum: delta layers with keys up to this size read prompts in chunks
-  int prefill_rows = 4096;
+  int prefill_rows = 4096;     // that a step is asked to have
 };
 
 struct Settings {

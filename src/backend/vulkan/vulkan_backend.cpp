@@ -3,11 +3,8 @@
 #include <algorithm>
 
 #include "backend/vulkan/bandwidth.h"
-#include "backend/vulkan/lowering/lowering.h"
 #include "backend/vulkan/program.h"
-#include "backend/vulkan/supported.h"
 #include "base/error.h"
-#include "graph/fusion.h"
 
 namespace scoria::vulkan {
 namespace {
@@ -42,12 +39,6 @@ DeviceDescription describe(const Instance& instance, const Adapter& adapter, con
           .arithmetic = arithmetic_of(adapter, settings)};
 }
 
-graph::Graph prepared(const graph::Graph& graph) {
-  graph::Graph fused = with_siblings_together(graph::fuse(graph));
-  require_supported(fused);
-  return fused;
-}
-
 class VulkanBackend final : public Backend {
  public:
   VulkanBackend(const Instance& instance, const Adapter& adapter, const BackendOptions& options,
@@ -61,11 +52,11 @@ class VulkanBackend final : public Backend {
   bool roles_agree() const override { return device_.abilities.tier != Tier::matrix; }
 
   MemoryEstimate estimate(const graph::Graph& graph, const Capacity& capacity) const override {
-    return estimate_memory(device_, prepared(graph), capacity);
+    return estimate_memory(device_, graph, capacity);
   }
 
   std::unique_ptr<Program> compile(const graph::Graph& graph, const Capacity& capacity) override {
-    return compile_program(device_, prepared(graph), capacity, options_);
+    return compile_program(device_, graph, capacity, options_);
   }
 
   double measure_bandwidth() override { return measure_read_bandwidth(device_); }

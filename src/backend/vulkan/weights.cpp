@@ -7,6 +7,7 @@
 #include <numbers>
 #include <set>
 
+#include "backend/segment_rows.h"
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/schedules.h"
 #include "base/integers.h"
@@ -18,17 +19,17 @@ constexpr int64_t kStagingBytes = int64_t{32} << 20;
 
 struct SmallConstants {
   std::vector<std::byte> image;
-  std::map<const void*, int64_t> offsets;
+  std::map<ConstantKey, int64_t> offsets;
   std::map<const Matrix*, int> expert_counts;  // of the stacks, whose tables are left blank
 
-  void add(const void* key, std::span<const std::byte> bytes) {
+  void add(ConstantKey key, std::span<const std::byte> bytes) {
     if (!offsets.try_emplace(key, image.size()).second) return;
     image.insert(image.end(), bytes.begin(), bytes.end());
     image.resize(round_up(image.size(), kBlockColumns * sizeof(float)));
   }
 
   void add(const VectorPtr& vector) {
-    if (vector) add(vector.get(), std::as_bytes(std::span(*vector)));
+    if (vector) add({vector.get()}, std::as_bytes(std::span(*vector)));
   }
 
   void add(const std::optional<graph::Norm>& norm) {
@@ -41,8 +42,10 @@ struct SmallConstants {
     for (const float frequency : *rotation->frequencies) {
       const double turns = frequency / (2 * std::numbers::pi);
       fractions.push_back(static_cast<uint64_t>(std::ldexp(turns - std::floor(turns), 63)) << 1);
+      if (rotation->axes)
+        fractions.back() = (fractions.back() & ~uint64_t{3}) | axis_of(*rotation, fractions.size() - 1);
     }
-    add(rotation->frequencies.get(), std::as_bytes(std::span(fractions)));
+    add({rotation->frequencies.get(), rotation->axes.get()}, std::as_bytes(std::span(fractions)));
   }
 
   void operator()(const graph::Linear& op) {
@@ -51,6 +54,11 @@ struct SmallConstants {
   }
 
   void operator()(const graph::RmsNorm& op) { add(op.norm.weight); }
+
+  void operator()(const graph::LayerNorm& op) {
+    add(op.norm.weight);
+    add(op.bias);
+  }
 
   void operator()(const graph::Attention& op) {
     for (const auto* norm : {&op.query_norm, &op.key_norm, &op.value_norm}) add(*norm);
@@ -64,7 +72,7 @@ struct SmallConstants {
     std::vector<float> by_tap(op.taps * stride);
     for (size_t i = 0; i < op.weights->size(); ++i)
       by_tap[i % op.taps * stride + i / op.taps] = (*op.weights)[i];
-    add(op.weights.get(), std::as_bytes(std::span(by_tap)));
+    add({op.weights.get()}, std::as_bytes(std::span(by_tap)));
   }
 
   void operator()(const graph::GatedDelta& op) {
@@ -81,7 +89,7 @@ struct SmallConstants {
     add(op.input_norm);
     for (const graph::ExpertStack* stack : {&op.gate, &op.up, &op.down}) {
       add(stack->bias);
-      add(stack->weight.get(), std::vector<std::byte>(op.count * sizeof(Address)));
+      add({stack->weight.get()}, std::vector<std::byte>(op.count * sizeof(Address)));
       expert_counts[stack->weight.get()] = op.count;
     }
   }
@@ -185,8 +193,11 @@ class Uploader {
 
 }  // namespace
 
-Weights::Weights(const graph::Graph& graph, const Abilities& abilities, Memory& memory, Memory& host_memory)
+Weights::Weights(const graph::Graph& graph, const Weights* parent, const Abilities& abilities, Memory& memory,
+                 Memory& host_memory)
     : matrices_(matrices_of(graph)) {
+  if (parent != nullptr) pieces_ = parent->pieces_;
+  std::erase_if(matrices_, [&](const MatrixPtr& matrix) { return pieces_.contains(matrix.get()); });
   SmallConstants small = small_constants_of(graph);
   small_image_ = std::move(small.image);
   small_offsets_ = std::move(small.offsets);
@@ -220,7 +231,7 @@ Weights::Weights(const graph::Graph& graph, const Abilities& abilities, Memory& 
 }
 
 void Weights::fill_table(const Matrix& stack, int experts) {
-  std::byte* entry = small_image_.data() + small_offsets_.at(&stack);
+  std::byte* entry = small_image_.data() + small_offsets_.at({&stack});
   for (const Piece& piece : pieces_.at(&stack)) {
     for (int64_t tile = 0; tile < piece.tiles;
          tile += tile_count(stack) / experts, entry += sizeof(Address)) {
@@ -246,11 +257,11 @@ void Weights::upload(Device& device, ThreadPool& pool) const {
 }
 
 Address Weights::address(const VectorPtr& vector) const {
-  return vector ? small_region_.address + small_offsets_.at(vector.get()) : 0;
+  return vector ? small_region_.address + small_offsets_.at({vector.get()}) : 0;
 }
 
 Address Weights::address(const graph::Rotation& rotation) const {
-  return address(rotation.frequencies);
+  return small_region_.address + small_offsets_.at({rotation.frequencies.get(), rotation.axes.get()});
 }
 
 int64_t Weights::bytes(const graph::Graph& graph, bool with_host_tables) {

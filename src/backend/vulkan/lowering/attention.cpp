@@ -1,6 +1,7 @@
 #include <bit>
 #include <numbers>
 
+#include "backend/kv_format.h"
 #include "backend/vulkan/lowering/operations.h"
 #include "base/integers.h"
 
@@ -32,10 +33,20 @@ class AttentionStages {
                .value_norm = list.norm_weight(op.value_norm),
                .value_epsilon = StageList::epsilon(op.value_norm)} {}
 
+  void add_append(Address half_queries) {
+    const AppendArguments arguments{.heads = heads_,
+                                    .row_count = list_.row_count,
+                                    .rows = list_.records_of(kRows),
+                                    .half_queries = half_queries};
+    const int width = (state_.heads + (half_queries != 0 ? query_heads_ : 0)) * state_.head_size;
+    list_.add("append_kv",
+              {kernel(Shader::append_kv, kThreadsPerGroup, true), arguments, quad_groups(width), list_.rows});
+  }
+
   void add_decode() {
     const int group = query_heads_ / state_.heads;
     const DecodeAttention shape =
-        schedule_decode_attention(state_.head_size, group, context_.abilities, context_.tuning);
+        schedule_decode_attention(state_, group, context_.abilities, context_.tuning);
     const bool appends = op_.key && list_.rows == 1 && shape.heads == group;
     if (op_.key && !appends) add_append(0);
     const Section splits = kSplitSections[kind_of(state_)];
@@ -56,26 +67,32 @@ class AttentionStages {
     list_.add("attention_merge", {merge, merged, query_heads_, list_.rows});
   }
 
-  void add_prefill() {
+  void add_by_tiles() {
     list_.forget_prefill_operand();
     add_append(list_.scratch(kPrefillOperand));
+    const TileArguments arguments{.tiles = list_.records_of(kTiles),
+                                  .page_table = list_.records_of(kTableSections[kind_of(state_)]),
+                                  .half_queries = list_.scratch(kPrefillOperand),
+                                  .result = list_.address(op_.output),
+                                  .sinks = list_.address(op_.sinks),
+                                  .result_stride = list_.stride(op_.output),
+                                  .layer_offset = heads_.layer_offset};
+    const PassLimits& limits = context_.layout.limits;
+    // A smaller bucket has fewer full tiles, but as many sequences.
+    const int tiles = std::min(
+        limits.records[kTiles] - (limits.records[kRows] - list_.rows) / limits.tile_rows, list_.rows);
+    if (list_.family == Family::uncut) {
+      add_attention(
+          {kernel(Shader::attention_uncut, 8 * kUncutTileRows, false), arguments, query_heads_, tiles});
+      return;
+    }
     const PrefillAttention shape =
         schedule_prefill_attention(state_.head_size, context_.abilities, context_.tuning);
     const int threads =
         prefill_attention_subgroups(context_.abilities, context_.tuning) * context_.abilities.subgroup;
-    const AttentionPrefillArguments arguments{.tiles = list_.records_of(kTiles),
-                                              .page_table = list_.records_of(kTableSections[kind_of(state_)]),
-                                              .half_queries = list_.scratch(kPrefillOperand),
-                                              .result = list_.address(op_.output),
-                                              .sinks = list_.address(op_.sinks),
-                                              .result_stride = list_.stride(op_.output),
-                                              .layer_offset = heads_.layer_offset};
-    const PassLimits& limits = context_.layout.limits;
-    // A smaller bucket has fewer full tiles, but as many sequences.
-    const int tiles = limits.records[kTiles] - (limits.records[kRows] - list_.rows) / limits.tile_rows;
     add_attention({kernel(Shader::attention_prefill, threads, false)
                        .set(kOwn, {context_.abilities.fragment, shape.keys, shape.slice}),
-                   arguments, query_heads_ * (state_.head_size / shape.slice), std::min(tiles, list_.rows)});
+                   arguments, query_heads_ * (state_.head_size / shape.slice), tiles});
   }
 
  private:
@@ -84,22 +101,14 @@ class AttentionStages {
     return Kernel(shader, threads)
         .set(kShape, {state_.head_size, query_heads_, state_.heads, pairs,
                       std::bit_cast<uint32_t>(op_.scale * std::numbers::log2e_v<float>), state_.window})
-        .set(kVariant, {appends && op_.value_norm});
-  }
-
-  void add_append(Address half_queries) {
-    const AppendArguments arguments{.heads = heads_,
-                                    .row_count = list_.row_count,
-                                    .rows = list_.records_of(kRows),
-                                    .half_queries = half_queries};
-    const int width = (state_.heads + (half_queries != 0 ? query_heads_ : 0)) * state_.head_size;
-    list_.add("append_kv",
-              {kernel(Shader::append_kv, kThreadsPerGroup, true), arguments, quad_groups(width), list_.rows});
+        .set(kVariant, {appends && op_.value_norm})
+        .set(kHeadForm, {op_.rotation && op_.rotation->axes, KvFormat::of(state_).key_bits,
+                         KvFormat::of(state_).value_bits});
   }
 
   void add_attention(const Dispatch& dispatch) {
     Stage& stage = list_.add(state_.window == 0 ? "attention" : "windowed_attention", dispatch);
-    stage.bytes_per_key = int64_t{4} * state_.heads * state_.head_size;
+    stage.bytes_per_key = kv_bytes_per_token(state_);
     stage.keys = kind_of(state_);
   }
 
@@ -115,7 +124,14 @@ class AttentionStages {
 
 void lower(StageList& list, const graph::Attention& op) {
   AttentionStages stages(list, op);
-  list.family == Family::decode ? stages.add_decode() : stages.add_prefill();
+  if (!list.is_read(op.output)) {  // it only fills a state for a draft head
+    if (op.key) stages.add_append(0);
+    return;
+  }
+  list.family == Family::decode ? stages.add_decode() : stages.add_by_tiles();
+  // The decode family mixes as it merges.
+  if (list.family != Family::decode && KvFormat::of(list.graph.states[op.state]).is_quantized())
+    add_mixing(list, op);
 }
 
 }  // namespace scoria::vulkan

@@ -161,7 +161,7 @@ void lower(StageList& list, const graph::Route& op) {
 
 void lower(StageList& list, const graph::Experts& op) {
   ExpertStages stages(list, op);
-  list.family == Family::decode ? stages.add_by_pair() : stages.add_grouped();
+  list.family == Family::prefill ? stages.add_grouped() : stages.add_by_pair();
 }
 
 }  // namespace scoria::vulkan

@@ -40,6 +40,25 @@ std::vector<Stage> lower_body(const LoweringContext& context, Family family, int
                    std::span(context.graph.operations).first(body_length(context.graph)));
 }
 
+std::vector<Stage> lower_export(const LoweringContext& context, int rows) {
+  const StageList list(context, Family::decode, rows, kRows);
+  Stage stage{.name = "export_features"};
+  uint32_t first_quad = 0;
+  for (const Value feature : context.graph.features) {
+    const int width = context.graph[feature].width;
+    const ExportArguments arguments{.row_count = list.row_count,
+                                    .rows = list.records_of(kRows),
+                                    .source = list.address(feature),
+                                    .source_stride = list.stride(feature),
+                                    .first_quad = first_quad,
+                                    .width = static_cast<uint32_t>(width)};
+    stage.dispatches.emplace_back(Kernel(Shader::export_feature, kThreadsPerGroup), arguments,
+                                  quad_groups(width), rows);
+    first_quad += exported_width(width) / 4;
+  }
+  return {stage};
+}
+
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs) {
   std::vector<Stage> stages =
       lower_all(StageList(context, Family::decode, outputs, kOutputs),

@@ -24,6 +24,9 @@ graph::Graph with_siblings_together(graph::Graph graph);
 // The operations before SelectOutputs, for up to `rows` rows of one family.
 std::vector<Stage> lower_body(const LoweringContext& context, Family family, int rows);
 
+// Copies the features of up to `rows` rows to the host.
+std::vector<Stage> lower_export(const LoweringContext& context, int rows);
+
 // The rest and the sampler, for up to `outputs` rows. These always use the decode family.
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs);
 

@@ -2,23 +2,25 @@
 #pragma once
 
 #include "backend/vulkan/lowering/stage_list.h"
-#include "base/error.h"
 
 namespace scoria::vulkan {
 
-template <typename Op>
-void lower(StageList& /*list*/, const Op& op) {
-  fail(ErrorKind::unsupported, "Vulkan lacks {}; use --device cpu", graph::name_of(op));
-}
-
 // rows.cpp
 void lower(StageList& list, const graph::Embed& op);
+void lower(StageList& list, const graph::Input& op);
 void lower(StageList& list, const graph::RmsNorm& op);
 void lower(StageList& list, const graph::Rope& op);
 void lower(StageList& list, const graph::GatedActivation& op);
 void lower(StageList& list, const graph::Add& op);
 void lower(StageList& list, const graph::SoftCap& op);
+void lower(StageList& list, const graph::Activate& op);
+void lower(StageList& list, const graph::Clamp& op);
 void lower(StageList& list, const graph::SelectOutputs& op);
+void lower(StageList& list, const graph::LayerNorm& op);
+void lower(StageList& list, const graph::Softmax& op);
+void lower(StageList& list, const graph::Draw& op);
+// Mixes the output of attention over quantized pages, in place.
+void add_mixing(StageList& list, const graph::Attention& op);
 
 // products.cpp. Experts use the same kernels.
 void lower(StageList& list, const graph::Linear& op);

@@ -72,17 +72,35 @@ std::vector<Dispatch> prefill_product(StageList& list, const graph::Linear& op) 
   const PrefillProduct schedule =
       schedule_prefill_product(shape_of(op), list.rows, list.context.abilities, list.context.tuning);
   Kernel kernel = prefill_kernel(list, shape_of(op), schedule);
-  kernel.set(kPrefillParts, {op.bias != nullptr, op.residual.has_value()});
+  const bool in_spans = schedule.spans > 1;
+  kernel.set(kPrefillParts, {op.bias && !in_spans, op.residual && !in_spans})
+      .set(kSpan, {in_spans ? kSpanBlocks : 0});
   if (op.gate) kernel.set(kVariant, {number(op.gate->activation)});
   const LinearPrefillArguments shared{.operand = list.scratch(kPrefillOperand),
                                       .row_scales = list.scratch(kRowScales),
-                                      .result = list.address(op.output),
+                                      .result = in_spans ? list.scratch(kSpanSums) : list.address(op.output),
                                       .block_stride = list.prefill_block_stride(),
-                                      .result_stride = list.stride(op.output)};
+                                      .result_stride = list.stride(op.output),
+                                      .span_stride = list.rows * list.stride(op.output)};
   return for_each_piece(list, op, shared, [&](const LinearPrefillArguments& arguments) {
     return Dispatch(kernel, arguments, list.rows / schedule.tile_tokens,
-                    ceil_div(arguments.tiles * (op.gate ? 2 : 1), schedule.tile_weights / kTileRows));
+                    ceil_div(arguments.tiles * (op.gate ? 2 : 1), schedule.tile_weights / kTileRows),
+                    schedule.spans);
   });
+}
+
+void add_spans(StageList& list, const graph::Linear& op, int spans) {
+  const AddSpansArguments arguments{.row_count = list.row_count,
+                                    .sums = list.scratch(kSpanSums),
+                                    .bias = list.address(op.bias),
+                                    .residual = list.address(op.residual),
+                                    .result = list.address(op.output),
+                                    .span_stride = list.rows * list.stride(op.output),
+                                    .residual_stride = list.stride(op.residual),
+                                    .result_stride = list.stride(op.output),
+                                    .width = static_cast<uint32_t>(op.weight->rows)};
+  list.add("add_spans", {Kernel(Shader::add_spans, kThreadsPerGroup).set(kOwn, {spans}), arguments,
+                         quad_groups(arguments.width), list.rows});
 }
 
 }  // namespace
@@ -114,6 +132,9 @@ void lower(StageList& list, const graph::Linear& op) {
                                                            : decode_product(list, op),
               .weight_bytes = matrix.stored_bytes() * (op.gate ? 2 : 1)};
   list.add_product(std::move(stage), op.residual ? std::nullopt : std::optional(op.input));
+  if (const int spans = prefill_spans(matrix, op.gate.has_value());
+      list.family == Family::prefill && spans > 1)
+    add_spans(list, op, spans);
 }
 
 }  // namespace scoria::vulkan

@@ -35,14 +35,17 @@ StageList::StageList(const LoweringContext& lowering, Family kernels, int most_r
       has_other_readers_(graph.values.size()),
       wishes_(graph.values.size()) {
   has_other_readers_[index(graph.owner(graph.logits))] = true;
+  for (const Value feature : graph.features) has_other_readers_[index(graph.owner(feature))] = true;
+  is_read_ = has_other_readers_;
   for (const graph::Operation& operation : graph.operations) note_readers(operation);
   if (family == Family::prefill) return;
   for (const graph::Operation& operation : graph.operations) note_wish(operation);
 }
 
 void StageList::note_readers(const graph::Operation& operation) {
-  if (std::holds_alternative<graph::Route>(operation)) return;
   std::vector<Value> inputs = inputs_of(operation);
+  for (const Value input : inputs) is_read_[index(graph.owner(input))] = true;
+  if (std::holds_alternative<graph::Route>(operation)) return;
   if (const auto* delta = std::get_if<graph::GatedDelta>(&operation)) inputs = {delta->input};
   if (const auto* gated = std::get_if<graph::GatedActivation>(&operation);
       gated != nullptr && graph[gated->gate].width == 1) {
@@ -92,8 +95,7 @@ void StageList::add_product(Stage stage, std::optional<Value> input) {
 }
 
 Address StageList::address_of(const Slot& slot) const {
-  const Region& operands = context.scratch[kOperands];
-  return operands.address + (&slot - slots_.data()) * (operands.bytes / kOperandSlots);
+  return scratch(kOperands + static_cast<int>(&slot - slots_.data()));
 }
 
 // Has `kernel` write the operand into the slot that was used longest ago.

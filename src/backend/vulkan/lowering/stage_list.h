@@ -57,6 +57,8 @@ class StageList {
   // Adds a product of `input` that has no other input. If the last stage is one too, they run side by side.
   void add_product(Stage stage, std::optional<Value> input);
 
+  bool is_read(Value value) const { return is_read_[index(value)]; }
+
   // Whether only routers and gates read the product's result.
   bool is_gating(const graph::Linear& op) const {
     return !op.gate && !op.residual && !has_other_readers_[index(op.output)];
@@ -95,6 +97,7 @@ class StageList {
   Address address_of(const Slot& slot) const;
   void feed(Value value, const Wish& wish, Kernel& kernel, Result& result);
 
+  std::vector<bool> is_read_;                // by value
   std::vector<bool> has_other_readers_;      // by value: others than routers and gates
   std::vector<std::optional<Wish>> wishes_;  // by value: of the first decode product that reads it
   std::array<Slot, kOperandSlots> slots_;

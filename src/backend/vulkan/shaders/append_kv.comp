@@ -1,5 +1,5 @@
 #version 460
-// Writes each row's keys and values to its page and, for prefill, its queries as f16. One thread a quad.
+// Writes each row's keys and values to its page and, for attention by tiles, its queries as f16. One thread a quad.
 #include "base.glsl"
 #include "heads.glsl"
 #include "pass.glsl"
@@ -19,10 +19,10 @@ void main() {
   const uint head = item / HEAD_QUADS;
   const uint quad = item % HEAD_QUADS;
   if (head < KV_HEADS) {
-    if (heads.key != 0) append_quad(heads, row, record.position, record.pages[KV_KIND], head, quad);
+    if (heads.key != 0) append_quad(heads, row, record.position, record.rotary, record.pages[KV_KIND], head, quad);
   } else if (head < KV_HEADS + QUERY_HEADS && half_queries != 0) {
     const Address destination = row_address(half_queries, QUERY_HEADS * HEAD_SIZE * 2, row);
     Out8(destination + (item - KV_HEADS * HEAD_QUADS) * 8).value =
-        pack_halves(query_quad(heads, row, record.position, head - KV_HEADS, quad));
+        pack_halves(query_quad(heads, row, record.rotary, head - KV_HEADS, quad));
   }
 }

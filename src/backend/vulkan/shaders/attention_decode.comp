@@ -24,6 +24,7 @@ layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly 
   uint row;
   uint position;
   uint index;  // its first position over SPLIT
+  uint rotary[3];
 };
 
 layout(push_constant) uniform Arguments {
@@ -38,6 +39,8 @@ shared vec4 weights[HEADS * SPLIT / 4];
 shared float largest_scores[HEADS];
 shared float weight_totals[HEADS * 4];
 shared vec4 part_sums[VALUE_PARTS * QUADS];
+
+#include "decode_quantized.glsl"
 
 void score_keys(uint thread, uvec4 keys[KEY_CHUNKS]) {
   const uint part = thread / SPLIT;
@@ -86,7 +89,7 @@ void sum_values(uint part, uint quad, uvec2 values[PART_KEYS]) {
   UNROLLED for (uint h = 0; h < HEADS; ++h) sums[h] = vec4(0);
   UNROLLED for (uint i = 0; i < PART_KEYS; i += 4) {
     vec4 four[4];
-    UNROLLED for (uint k = 0; k < 4; ++k) four[k] = unpack_halves(values[i + k]);
+    UNROLLED for (uint k = 0; k < 4; ++k) four[k] = QUANTIZED ? quantized_value(part, quad, i + k) : unpack_halves(values[i + k]);
     UNROLLED for (uint h = 0; h < HEADS; ++h) {
       const vec4 factors = weights[(h * SPLIT + part * PART_KEYS + i) / 4];
       UNROLLED for (uint k = 0; k < 4; ++k) sums[h] = fma(vec4(factors[k]), four[k], sums[h]);
@@ -96,12 +99,20 @@ void sum_values(uint part, uint quad, uvec2 values[PART_KEYS]) {
 }
 
 void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNKS]) {
+  if (QUANTIZED) {
+    load_key_groups(thread, page, kv_head);
+    return;
+  }
   const Address first = keys_in(page, heads.layer_offset, kv_head) +
                         (thread / SPLIT * KEY_CHUNKS * PAGE_TOKENS + thread % PAGE_TOKENS) * 16;
   UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Cached16(first + i * PAGE_TOKENS * 16).value;
 }
 
 void load_values(uint thread, Address pages[PART_PAGES], uint kv_head, uint part, out uvec2 values[PART_KEYS]) {
+  if (QUANTIZED) {
+    load_value_words(thread, pages, kv_head, part);
+    return;
+  }
   const uint first = KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8;
   UNROLLED for (uint i = 0; i < PART_KEYS; ++i) {
     const Address mine = keys_in(pages[i / PAGE_TOKENS], heads.layer_offset, kv_head) + first;
@@ -123,9 +134,10 @@ void write_partial(uint id, uint item) {
 
 // Keys travel while the queries are prepared, and values while the keys are scored.
 void attend(uint thread, uint id) {
-  Split split = Split(splits + id * 48);
+  Split split = Split(splits + id * 64);
   const uint row = split.row;
   const uint position = split.position;
+  const uint rotary[3] = split.rotary;
   const uint part = min(thread / HEAD_QUADS, VALUE_PARTS - 1);
   const Address key_page = split.pages[thread % SPLIT / PAGE_TOKENS];
   Address value_pages[PART_PAGES];
@@ -139,12 +151,12 @@ void attend(uint thread, uint id) {
   load_keys(thread, key_page, kv_head, keys);
   for (uint item = thread; item < QUADS; item += THREADS) {
     const uint head = gl_WorkGroupID.x * HEADS + item / HEAD_QUADS;
-    precise vec4 query = query_quad(heads, row, position, head, item % HEAD_QUADS) * SCORE_SCALE;
+    precise vec4 query = query_quad(heads, row, rotary, head, item % HEAD_QUADS) * SCORE_SCALE;
     queries[item] = query;
   }
   if (APPENDS && visible <= SPLIT) {
     const uint quad = thread - (THREADS - HEAD_QUADS);
-    if (quad < HEAD_QUADS) append_quad(heads, row, position, split.pages[3], kv_head, quad);
+    if (quad < HEAD_QUADS) append_quad(heads, row, position, rotary, split.pages[3], kv_head, quad);
     controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer,
                    gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
     if (thread % SPLIT == visible - 1) load_keys(thread, key_page, kv_head, keys);
@@ -153,12 +165,17 @@ void attend(uint thread, uint id) {
 
   uvec2 values[PART_KEYS];
   if (!LATE_VALUES) load_values(thread, value_pages, kv_head, part, values);
-  score_keys(thread, keys);
+  if (QUANTIZED) {
+    score_key_groups(thread, view);
+  } else {
+    score_keys(thread, keys);
+  }
   barrier();
   if (LATE_VALUES) load_values(thread, value_pages, kv_head, part, values);
   weigh_keys(thread, view);
   barrier();
-  if (visible < SPLIT || hidden > 0) {  // a weight of zero would not silence a NaN in the unwritten part of a page
+  // A weight of zero would not silence a NaN in the unwritten part of a page.
+  if (!QUANTIZED && (visible < SPLIT || hidden > 0)) {
     UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = part * PART_KEYS + i - view.x < view.y ? values[i] : uvec2(0);
   }
   if (thread < VALUE_PARTS * HEAD_QUADS) sum_values(part, thread % HEAD_QUADS, values);

@@ -45,7 +45,7 @@ void main() {
   const uint skipped = oldest_key(record.position) / SPLIT;
   const uint first = record.first_splits[KV_KIND] + skipped;
   const uint count = row < In4(rows - 16).value ? record.position / SPLIT + 1 - skipped : 0;
-  const float sink = sinks != 0 ? load_float(sinks, head) : 0;
+  const float sink = optional_float(sinks, head, rows);
 
   Partial merged = Partial(vec4(0), LOWEST, 0);
   if (thread < PARTS * HEAD_QUADS) {
@@ -66,5 +66,5 @@ void main() {
   precise float sink_score = sink * LOG2_E;
   if (sinks != 0) merged = combine(merged, Partial(vec4(0), sink_score, 1));
   precise vec4 value = merged.sums * (1 / merged.total);
-  write_result(result, row, head * HEAD_QUADS + quad, value);
+  write_result(result, row, head * HEAD_QUADS + quad, QUANTIZED ? mixed(value, quad) : value);
 }

@@ -13,29 +13,12 @@
 #include "base.glsl"
 #include "fragments.glsl"
 #include "heads.glsl"
+#include "tiles.glsl"
 
 layout(constant_id = 11) const uint KEYS = 64;  // a tile; a multiple of PAGE_TOKENS
 layout(constant_id = 12) const uint SLICE = 32;  // divides HEAD_SIZE
 
-layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Tile {
-  uint first_row;
-  uint rows;
-  uint start;           // position of the first row
-  uint first_pages[2];  // where the sequence's page 0 is, or would be, in the table of each kind
-};
-
-layout(push_constant) uniform Arguments {
-  Address tiles;  // after 16 bytes that begin with their number
-  Address page_table;
-  Address half_queries;
-  Address result;
-  Address sinks;  // or 0
-  uint result_stride;
-  uint layer_offset;
-};
-
 const float HEADROOM = 8;  // weights stay below 2^8, well inside f16
-const float NO_REFERENCE = -1e20;  // far above LOWEST, so that a masked key has no weight even before any other
 const uint SUBGROUPS = THREADS / SUBGROUP;
 const uint SLICES = HEAD_SIZE / SLICE;
 const uint SLICE_CHUNKS = SLICE / 8;
@@ -77,28 +60,52 @@ void sync_subgroup() {
 uint own_scratch() { return gl_SubgroupID * FRAGMENT * SCRATCH_PITCH; }
 bool has_chunk(uint chunk) { return PAGE_CHUNKS % THREADS == 0 || chunk < PAGE_CHUNKS; }
 
+uint key_chunk_of(uint chunk, uint slice) { return slice * SLICE_CHUNKS + chunk / PAGE_TOKENS; }  // in the head
+
 uint own_head() { return gl_WorkGroupID.x / SLICES; }
 uint own_slice() { return gl_WorkGroupID.x % SLICES; }
 
 // One slice of a tile's keys and, with the last one, the values. Some row sees each key in [seen.x, seen.y).
 void fetch(uint thread, uint first_page, uint first_key, uint slice, uvec2 seen) {
-  const uint kv_head = own_head() / (QUERY_HEADS / KV_HEADS);
   UNROLLED for (uint p = 0; p < PAGES; ++p) {
     const uint page = clamp(first_key / PAGE_TOKENS + p, seen.x / PAGE_TOKENS, (seen.y - 1) / PAGE_TOKENS);
-    const Address keys = keys_in(InAddress(page_table + (first_page + page) * 8).value, layer_offset, kv_head);
+    const Address keys = tile_keys(first_page, page, own_head());
     const Address mine = keys + thread * 16;
     UNROLLED for (uint i = 0; i < LOADS; ++i) {
       const uint chunk = i * THREADS + thread;
       if (!has_chunk(chunk)) continue;
-      fetched_keys[p * LOADS + i] = In16(mine + (slice * PAGE_CHUNKS + i * THREADS) * 16).value;
-      if (SLICES == 1) {
+      fetched_keys[p * LOADS + i] = QUANTIZED ? load_key_chunk(keys, chunk % PAGE_TOKENS, key_chunk_of(chunk, slice))
+                                              : In16(mine + (slice * PAGE_CHUNKS + i * THREADS) * 16).value;
+      if (SLICES == 1 && !QUANTIZED) {
         fetched_values[p * LOADS + i] = In16(mine + (KEY_BYTES + i * THREADS * 16)).value;
       } else if (slice == SLICES - 1) {
-        const uint at = chunk / SLICE_CHUNKS * HEAD_CHUNKS + own_slice() * SLICE_CHUNKS + chunk % SLICE_CHUNKS;
-        fetched_values[p * LOADS + i] = In16(keys + (KEY_BYTES + at * 16)).value;
+        fetched_values[p * LOADS + i] =
+            load_value_chunk(keys, chunk / SLICE_CHUNKS, own_slice() * SLICE_CHUNKS + chunk % SLICE_CHUNKS);
       }
     }
   }
+}
+
+// A byte in the mantissa of 1024.0 needs no conversion.
+uvec2 half_quad(uint codes, uint bits, f16vec2 scale) {
+  const uvec2 placed = uvec2(codes, codes >> 8) & 0x00FF00FFu | 0x64006400u;
+  const f16vec2 offset = f16vec2(1024 + (1 << (bits - 1)));
+  precise f16vec2 low = (unpackFloat2x16(placed.x) - offset) * scale;
+  precise f16vec2 high = (unpackFloat2x16(placed.y) - offset) * scale;
+  return uvec2(packFloat2x16(low), packFloat2x16(high));
+}
+
+uvec4 key_halves(uvec4 stored, uint chunk) {
+  if (!QUANTIZED) return stored;
+  const f16vec2 scale = unpackFloat2x16(stored.w).xx;
+  return uvec4(half_quad(key_codes(stored.x, stored.z, 2 * chunk), KEY_BITS, scale),
+               half_quad(key_codes(stored.y, stored.z, 2 * chunk + 1), KEY_BITS, scale));
+}
+
+uvec4 value_halves(uvec4 stored) {
+  if (!QUANTIZED) return stored;
+  const f16vec2 scale = unpackFloat2x16(stored.w).yy;
+  return uvec4(half_quad(value_codes(stored.x, 0), VALUE_BITS, scale), half_quad(value_codes(stored.y, 1), VALUE_BITS, scale));
 }
 
 // Values that no row sees become zero: a weight of zero would not silence a NaN there.
@@ -107,10 +114,13 @@ void stash(uint thread, uint first_key, uint slice, uvec2 seen) {
     UNROLLED for (uint i = 0; i < LOADS; ++i) {
       const uint chunk = i * THREADS + thread;
       if (!has_chunk(chunk)) continue;
-      key_tile[(p * PAGE_TOKENS + chunk % PAGE_TOKENS) * PITCH + chunk / PAGE_TOKENS] = fetched_keys[p * LOADS + i];
+      key_tile[(p * PAGE_TOKENS + chunk % PAGE_TOKENS) * PITCH + chunk / PAGE_TOKENS] =
+          key_halves(fetched_keys[p * LOADS + i], key_chunk_of(chunk, slice));
       const uint key = p * PAGE_TOKENS + chunk / SLICE_CHUNKS;
       const bool is_seen = key + (first_key - seen.x) < seen.y - seen.x;
-      if (slice == SLICES - 1) value_tile[key * PITCH + chunk % SLICE_CHUNKS] = is_seen ? fetched_values[p * LOADS + i] : uvec4(0);
+      if (slice == SLICES - 1) {
+        value_tile[key * PITCH + chunk % SLICE_CHUNKS] = is_seen ? value_halves(fetched_values[p * LOADS + i]) : uvec4(0);
+      }
     }
   }
 }
@@ -140,8 +150,11 @@ void score_keys(Address first_query, uint slice) {
   }
 }
 
-// `lead` is the tile's first key less the position of the subgroup's first row.
-void mask_unseen_keys(int lead) {
+// Positions here count from `position`, that of the subgroup's first row.
+void mask_unseen_keys(uint first_key, uint position) {
+  const int lead = int(first_key - position);
+  const float last_ahead = float(int(horizon - 1 - position));
+  const float window_row = float(int(anchor - position));
   Sums columns;
   Sums rows;
   coopMatLoad(columns, counting, 0, 0, BY_ROW);
@@ -149,7 +162,8 @@ void mask_unseen_keys(int lead) {
   UNROLLED for (uint k = 0; k < KEY_FRAGMENTS; ++k) {
     UNROLLED for (uint i = 0; i < columns.length(); ++i) {
       const float key = columns[i] + float(lead + int(k * FRAGMENT));
-      if (key > rows[i] || (WINDOW > 0 && key + float(WINDOW) <= rows[i])) scores[k][i] = LOWEST;
+      const bool too_old = WINDOW > 0 && key + float(WINDOW) <= min(rows[i], window_row);
+      if (key > max(rows[i], last_ahead) || too_old) scores[k][i] = LOWEST;
     }
   }
 }
@@ -240,8 +254,9 @@ void finish(uint first_row, uint rows) {
   UNROLLED for (uint quad = 0; quad < FRAGMENT / 4; ++quad) {
     total = add_products(scratch_quad(gl_SubgroupInvocationID % FRAGMENT, quad), vec4(1), total);
   }
+  const float sink = optional_float(sinks, own_head(), tiles);
   if (sinks != 0) {
-    precise float with_sink = total + exp2(min(fma(load_float(sinks, own_head()), LOG2_E, -own_reference), 120));
+    precise float with_sink = total + exp2(min(fma(sink, LOG2_E, -own_reference), 120));
     total = with_sink;
   }
   const Sums factors = spread(1 / total);
@@ -258,15 +273,16 @@ void finish(uint first_row, uint rows) {
 }
 
 void main() {
-  const uint tile_count = In4(tiles - 16).value;
-  if (gl_WorkGroupID.y >= tile_count) return;
-  Tile tile = Tile(tiles + (tile_count - 1 - gl_WorkGroupID.y) * 32);  // the longest first
+  if (gl_WorkGroupID.y >= tile_count()) return;
+  Tile tile = own_tile();
+  take_sight(tile);
   const uint thread = thread_index();
   const uint skipped = min(gl_SubgroupID * FRAGMENT, tile.rows);
   const uint rows = min(tile.rows - skipped, FRAGMENT);
   const uint position = tile.start + skipped;
-  const uint own_end = rows == 0 ? 0 : position + rows;
-  const uvec2 seen = uvec2(oldest_key(tile.start), tile.start + tile.rows);
+  const uvec2 seen = keys_seen(tile.start, tile.rows);
+  const uvec2 own_seen = rows == 0 ? uvec2(0) : keys_seen(position, rows);
+  const uvec2 seen_by_all = uvec2(keys_seen(position + FRAGMENT - 1, 1).x, keys_seen(position, 1).y);
   const uint first_page = tile.first_pages[KV_KIND];
 
   if (thread < FRAGMENT) counting[thread] = float(thread);
@@ -287,12 +303,10 @@ void main() {
     stash(thread, first_key, slice, seen);
     barrier();
     fetch(thread, first_page, (done + 1) / SLICES * KEYS, (done + 1) % SLICES, seen);
-    if (first_key < own_end && first_key + KEYS > oldest_key(position)) {
+    if (first_key < own_seen.y && first_key + KEYS > own_seen.x) {
       score_keys(first_query, slice);
       if (slice == SLICES - 1) {
-        if (first_key + KEYS - 1 > position || first_key < oldest_key(position + FRAGMENT - 1)) {
-          mask_unseen_keys(int(first_key - position));
-        }
+        if (first_key + KEYS > seen_by_all.y || first_key < seen_by_all.x) mask_unseen_keys(first_key, position);
         move_references();
         add_values();
       }

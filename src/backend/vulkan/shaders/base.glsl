@@ -42,10 +42,26 @@ void store_quad(Address row, uint quad, vec4 value) { Out16(row + quad * 16).val
 float load_float(Address row, uint column) { return uintBitsToFloat(In4(row + column * 4).value); }
 Address row_address(Address first, uint stride_bytes, uint row) { return first + Address(row) * stride_bytes; }
 
-// The quad with its columns from `width` on set to zero: padding may hold anything.
-vec4 without_padding(vec4 value, uint quad, uint width) {
-  return mix(vec4(0), value, lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(width)));
+// `wanted ? *address : otherwise`, for an address that is the same in all threads. lavapipe makes such a load even in
+// a short branch that no thread takes, and without AVX-512's masks it then faults. `harmless` is always readable.
+uint load_word_if(bool wanted, Address address, Address harmless, uint otherwise) {
+#if SOFTWARE
+  const uint word = In4(wanted ? address : harmless).value;
+  return wanted ? word : otherwise;
+#else
+  return wanted ? In4(address).value : otherwise;
+#endif
 }
+
+// The same for a row that may be absent, and is then zeros.
+float optional_float(Address row, uint column, Address harmless) {
+  return uintBitsToFloat(load_word_if(row != 0, row + column * 4, harmless, 0));
+}
+
+bvec4 within(uint quad, uint width) { return lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(width)); }
+
+// The quad with its columns from `width` on set to zero: padding may hold anything.
+vec4 without_padding(vec4 value, uint quad, uint width) { return mix(vec4(0), value, within(quad, width)); }
 
 uvec2 pack_halves(vec4 value) { return uvec2(packHalf2x16(value.xy), packHalf2x16(value.zw)); }
 vec4 unpack_halves(uvec2 bits) { return vec4(unpackHalf2x16(bits.x), unpackHalf2x16(bits.y)); }

@@ -5,6 +5,8 @@
 #include "result.glsl"
 #include "weights.glsl"
 
+layout(constant_id = 10) const bool TAKES_INPUTS = false;
+
 layout(push_constant) uniform Arguments {
   Result result;
   Address row_count;
@@ -21,9 +23,14 @@ void main() {
   const uint quad = gl_WorkGroupID.x * THREADS + thread_index();
   if (row >= In4(row_count).value || quad >= BLOCKS * 8) return;
   const int given = row_record(rows, row).token;
-  const uint token = given >= 0 ? given : In4(last_sampled + (-1 - given) * 4).value;
+  const uint token = load_word_if(given < 0, last_sampled + (-1 - given) * 4, rows, given);
   const uint tile = token / 32 - first_tile;
   if (tile >= tiles) return;
+  const Address inputs = TAKES_INPUTS ? row_record(rows, row).inputs : 0;  // its token is then 0
+  if (inputs != 0) {
+    write_result(result, row, quad, load_quad(inputs, quad));
+    return;
+  }
 
   const Block block = load_block(row_address(table, TILE_BYTES, tile), token % 32, quad / 8);
   vec4 value = vec4(0);

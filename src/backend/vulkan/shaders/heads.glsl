@@ -1,6 +1,5 @@
-// Head norms, rotation and the KV pages' layout. Within a page, each layer and KV head has, in f16,
-//   keys    [HEAD_SIZE / 8][token][8]   so that thread t of 32 reads key t, contiguously with its neighbours
-//   values  [token][HEAD_SIZE]
+// The shape of attention, and the norms and rotation of its heads.
+#include "mixing.glsl"
 
 layout(constant_id = 4) const uint HEAD_SIZE = 32;  // a multiple of 32
 layout(constant_id = 5) const uint QUERY_HEADS = 1;
@@ -9,11 +8,13 @@ layout(constant_id = 7) const uint ROTARY_PAIRS = 0;  // a multiple of 4
 layout(constant_id = 8) const float SCORE_SCALE = 1;  // includes log2(e)
 layout(constant_id = 9) const uint WINDOW = 0;
 layout(constant_id = 20) const bool NORMS_VALUES = false;
+layout(constant_id = 21) const bool HAS_AXES = false;  // the lowest two bits of each pair's turns then name its axis
 
 const uint KV_KIND = WINDOW > 0 ? 1 : 0;  // indexes what a record has for both kinds of page
 const uint HEAD_QUADS = HEAD_SIZE / 4;
 const uint HEAD_CHUNKS = HEAD_SIZE / 8;
-const uint KEY_BYTES = PAGE_TOKENS * HEAD_SIZE * 2;  // of one head in one page
+
+#include "kv_pages.glsl"
 
 // What turns a layer's projections into queries, keys and values.
 struct Heads {
@@ -35,10 +36,10 @@ struct Heads {
 
 uint oldest_key(uint position) { return WINDOW > 0 && position >= WINDOW ? position + 1 - WINDOW : 0; }
 
-Address keys_in(Address page, uint layer_offset, uint kv_head) { return page + (layer_offset + kv_head * 2 * KEY_BYTES); }
-
 // In [-pi, pi), where sin and cos are accurate. Whole turns drop out of the integer product exactly.
-float angle_at(uint position, uvec2 turns) {
+float angle_at(uint rotary[3], uvec2 turns) {
+  const uint axis = HAS_AXES ? turns.x & 3 : 0;
+  const uint position = axis == 0 ? rotary[0] : axis == 1 ? rotary[1] : rotary[2];
   uint carry, low;
   umulExtended(position, turns.x, carry, low);
   precise float angle = float(int(position * turns.y + carry)) * (6.28318531 / 4294967296.0);
@@ -56,7 +57,7 @@ float head_scale(Address head, float epsilon, uint quad) {
 }
 
 // One quad of a head, normalized and rotated.
-vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint position, uint quad) {
+vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint rotary[3], uint quad) {
   const uint span = ROTARY_PAIRS / 4;
   const bool rotates = quad < 2 * span;
   const uint pair = quad < span || !rotates ? quad : quad - span;
@@ -71,32 +72,26 @@ vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint po
   if (rotates) {
     const uvec4 first = In16(turns + pair * 32).value;
     const uvec4 second = In16(turns + (pair * 32 + 16)).value;
-    const vec4 angles = vec4(angle_at(position, first.xy), angle_at(position, first.zw),
-                             angle_at(position, second.xy), angle_at(position, second.zw));
+    const vec4 angles = vec4(angle_at(rotary, first.xy), angle_at(rotary, first.zw),
+                             angle_at(rotary, second.xy), angle_at(rotary, second.zw));
     mine = fma(quad < span ? -other : other, sin(angles), mine * cos(angles));
   }
   return mine;
 }
 
-vec4 query_quad(Heads heads, uint row, uint position, uint head, uint quad) {
-  return head_quad(row_address(heads.query, heads.query_stride, row) + head * HEAD_SIZE * 4, heads.query_norm,
-                   heads.query_epsilon, heads.turns, position, quad);
+vec4 query_quad(Heads heads, uint row, uint rotary[3], uint head, uint quad) {
+  const vec4 query = head_quad(row_address(heads.query, heads.query_stride, row) + head * HEAD_SIZE * 4,
+                               heads.query_norm, heads.query_epsilon, heads.turns, rotary, quad);
+  return QUANTIZED ? mixed(query, quad) : query;
 }
 
-// The decode kernel reads these in the workgroup that wrote them.
-layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer Cached8 { uvec2 value; };
-layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Cached16 { uvec4 value; };
-
 // Writes one quad of the row's key and of its value to `page`.
-void append_quad(Heads heads, uint row, uint position, Address page, uint kv_head, uint quad) {
+void append_quad(Heads heads, uint row, uint position, uint rotary[3], Address page, uint kv_head, uint quad) {
   const uint column = kv_head * HEAD_SIZE * 4;
   const Address value_head = row_address(heads.value, heads.value_stride, row) + column;
   precise vec4 value = load_quad(value_head, quad);
   if (NORMS_VALUES) value = value * head_scale(value_head, heads.value_epsilon, quad) * load_quad(heads.value_norm, quad);
   const vec4 key = head_quad(row_address(heads.key, heads.key_stride, row) + column, heads.key_norm,
-                             heads.key_epsilon, heads.turns, position, quad);
-  const Address keys = keys_in(page, heads.layer_offset, kv_head);
-  const uint token = position % PAGE_TOKENS;
-  Cached8(keys + ((quad / 2 * PAGE_TOKENS + token) * 16 + quad % 2 * 8)).value = pack_halves(key);
-  Cached8(keys + (KEY_BYTES + (token * HEAD_QUADS + quad) * 8)).value = pack_halves(value);
+                             heads.key_epsilon, heads.turns, rotary, quad);
+  store_in_page(keys_in(page, heads.layer_offset, kv_head), position % PAGE_TOKENS, quad, key, value);
 }

@@ -55,6 +55,6 @@ void main() {
   all_squares = octet_sum(all_squares);
   if (norm_weight != 0) value *= inverse_rms(all_squares, COLUMNS, epsilon);
   const uint quad = first_tile * 8 + gl_WorkGroupID.x;
-  if (bias != 0) value += load_quad(bias, quad);
+  UNROLLED for (uint i = 0; i < 4; ++i) value[i] += optional_float(bias, quad * 4 + i, source);
   if (thread == 0) store_quad(row_address(result, result_stride, row), quad, value);
 }

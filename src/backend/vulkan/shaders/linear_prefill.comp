@@ -4,6 +4,8 @@
 // resident workgroups than it gains.
 //
 // Each sum runs over the columns in order in one accumulator, so the tile shape changes no bit.
+// A very wide matrix has too few tiles to fill the device. Its columns are cut into spans, each with a result of its
+// own, for add_spans.comp.
 // Rows past the pass's end compute rubbish into the arena's padding.
 //
 // For a stack of experts, rows are the slots of group_routes.comp, and a workgroup takes one of its groups.
@@ -22,6 +24,7 @@ layout(constant_id = 16) const bool HAS_RESIDUAL = false;
 layout(constant_id = 17) const bool GROUPED = false;
 layout(constant_id = 18) const bool GATHERS = false;  // the operand has a row for each token, not for each slot
 layout(constant_id = 19) const bool HAS_GATE_BIAS = false;
+layout(constant_id = 21) const uint SPAN = 0;  // blocks, a multiple of DEPTH; 0 for all
 
 layout(push_constant) uniform Arguments {
   Address row_count;  // for experts: the number of groups, and after 16 bytes the groups
@@ -39,6 +42,7 @@ layout(push_constant) uniform Arguments {
   uint result_stride;
   uint first_tile;  // of this piece of the matrix
   uint tiles;
+  uint span_stride;  // of the results
 };
 
 const uint SUBGROUPS_ACROSS = TILE_WEIGHTS / 64;
@@ -168,7 +172,8 @@ void write_fragment(Sums values, Sums gates, uint row, uint column) {
     if (HAS_RESIDUAL) value += residuals[i];
     values[i] = value;
   }
-  coopMatStore(values, OutFloats(row_address(result, result_stride, row)).at, column, result_stride / 4, BY_ROW);
+  const Address own_result = SPAN > 0 ? row_address(result, span_stride, gl_WorkGroupID.z) : result;
+  coopMatStore(values, OutFloats(row_address(own_result, result_stride, row)).at, column, result_stride / 4, BY_ROW);
 }
 
 // The loop's bound is literal and its body has no `continue`. Otherwise NVIDIA's driver does not unroll it, and
@@ -215,11 +220,13 @@ void main() {
   const bool has_rows = !GROUPED || gl_SubgroupID / SUBGROUPS_ACROSS * SUBGROUP_TOKENS < rows;
 
   UNROLLED for (uint i = 0; i < DOWN * ACROSS; ++i) sums[i] = Sums(0);
-  fetch(thread, 0);
-  [[dont_unroll]] for (uint block = 0; block < BLOCKS; block += DEPTH) {
+  const uint first_block = gl_WorkGroupID.z * SPAN;
+  const uint end = SPAN > 0 ? min(first_block + SPAN, BLOCKS) : BLOCKS;
+  fetch(thread, first_block);
+  [[dont_unroll]] for (uint block = first_block; block < end; block += DEPTH) {
     stash(thread);
     barrier();
-    fetch(thread, min(block + DEPTH, BLOCKS - DEPTH));
+    fetch(thread, min(block + DEPTH, end - DEPTH));
     if (has_rows) multiply();
     barrier();
   }

@@ -23,7 +23,7 @@ void main() {
   precise vec4 sum = vec4(0);
   UNROLLED for (uint i = 0; i < CHOSEN; ++i) {
     const uint pair = row * CHOSEN + i;
-    const Address part = row_address(parts, result.width * 4, pair_slots != 0 ? In4(pair_slots + pair * 4).value : pair);
+    const Address part = row_address(parts, result.width * 4, load_word_if(pair_slots != 0, pair_slots + pair * 4, routes, pair));
     sum = fma(load_quad(part, quad), vec4(load_float(row_address(routes, routes_stride, row), CHOSEN + i)), sum);
   }
   if (residual != 0) sum += load_quad(row_address(residual, residual_stride, row), quad);

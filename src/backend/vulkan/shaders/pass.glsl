@@ -6,9 +6,15 @@ layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly 
   uint position;
   uint first_splits[2];  // of a decode row's, which are consecutive; less the index of the first
   uint run;
+  uint rotary[3];    // its position on each axis, for rotations
+  Address inputs;    // or 0; this and the next are rows in host memory
+  Address features;  // or 0
+  uvec2 noise_key;   // this and the rest are for Softmax and Draw
+  float temperature;
+  float draw_temperature;
 };
 
-Row row_record(Address rows, uint row) { return Row(rows + row * 48); }
+Row row_record(Address rows, uint row) { return Row(rows + row * 80); }
 
 // The consecutive rows of one sequence, for recurrent layers.
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Run {

@@ -20,26 +20,47 @@ layout(push_constant) uniform Arguments {
 };
 
 const uint QUADS = (WIDTH + 31) / 32 * 8;
-const uint EACH = (QUADS + THREADS - 1) / THREADS;
+// A thread keeps its quads in registers, unless the row is so wide that it must be read twice, in rounds.
+const uint ROUNDS = QUADS > 64 * THREADS ? (QUADS + 16 * THREADS - 1) / (16 * THREADS) : 1;
+const uint EACH = ROUNDS > 1 ? 16 : (QUADS + THREADS - 1) / THREADS;
 
 shared vec2 octets[THREADS / 8];  // sum of squares, largest magnitude
+
+vec4 values[EACH];
+
+// Fills `values`, weighted by the norm, and returns `squares` plus theirs before the weighting.
+float load_round(uint row, uint first_quad, float squares) {
+  UNROLLED for (uint i = 0; i < EACH; ++i) {
+    const uint quad = first_quad + i * THREADS;
+    values[i] = without_padding(load_quad(row_address(source, source_stride, row), min(quad, QUADS - 1)), quad, WIDTH);
+  }
+  UNROLLED for (uint i = 0; i < EACH; ++i) {
+    squares = add_products(values[i], values[i], squares);
+    if (norm_weight != 0) values[i] *= load_quad(norm_weight, min(first_quad + i * THREADS, QUADS - 1));
+  }
+  return squares;
+}
+
+void store_round(uint row, uint first_quad, float factor) {
+  UNROLLED for (uint i = 0; i < EACH; ++i) {
+    const uint quad = first_quad + i * THREADS;
+    if (quad < QUADS) {
+      Out8(row_address(operand, block_stride, quad / 8) + (row * 64 + quad % 8 * 8)).value =
+          pack_halves(factor * (SWAP_MIDDLE ? values[i].xzyw : values[i]));
+    }
+  }
+}
 
 void main() {
   const uint row = gl_WorkGroupID.x;
   if (row >= In4(row_count).value) return;
   const uint thread = thread_index();
 
-  vec4 values[EACH];
-  UNROLLED for (uint i = 0; i < EACH; ++i) {
-    const uint quad = i * THREADS + thread;
-    values[i] = without_padding(load_quad(row_address(source, source_stride, row), min(quad, QUADS - 1)), quad, WIDTH);
-  }
   precise float squares = 0;
   float largest = 0;
-  UNROLLED for (uint i = 0; i < EACH; ++i) {
-    squares = add_products(values[i], values[i], squares);
-    if (norm_weight != 0) values[i] *= load_quad(norm_weight, min(i * THREADS + thread, QUADS - 1));
-    largest = max(largest, largest_of(abs(values[i])));
+  for (uint round = 0; round < ROUNDS; ++round) {
+    squares = load_round(row, round * EACH * THREADS + thread, squares);
+    UNROLLED for (uint i = 0; i < EACH; ++i) largest = max(largest, largest_of(abs(values[i])));
   }
   const vec2 octet = vec2(octet_sum(squares), octet_max(largest));
   if (thread % 8 == 0) octets[thread / 8] = octet;
@@ -58,10 +79,8 @@ void main() {
     const float norm = norm_weight != 0 ? inverse_rms(squares, WIDTH, epsilon) : 1;
     Out4(row_scales + row * 4).value = floatBitsToUint(norm * uintBitsToFloat(exponent << 23));
   }
-  UNROLLED for (uint i = 0; i < EACH; ++i) {
-    const uint quad = i * THREADS + thread;
-    if (quad >= QUADS) continue;
-    Out8(row_address(operand, block_stride, quad / 8) + (row * 64 + quad % 8 * 8)).value =
-        pack_halves(factor * (SWAP_MIDDLE ? values[i].xzyw : values[i]));
+  for (uint round = 0; round < ROUNDS; ++round) {
+    if (ROUNDS > 1) load_round(row, round * EACH * THREADS + thread, 0);
+    store_round(row, round * EACH * THREADS + thread, factor);
   }
 }

@@ -27,7 +27,7 @@ float edited(float logit, Output request, float bias, bool seen, uint generated)
 
 vec4 apply_edits(uint thread, Output request, vec4 quad) {
   const uint first = gl_WorkGroupID.x * CHUNK;
-  const uint uncounted = request.uncounted_slot < 0 ? ~0u : In4(last_sampled + request.uncounted_slot * 4).value;
+  const uint uncounted = load_word_if(request.uncounted_slot >= 0, last_sampled + request.uncounted_slot * 4, outputs, ~0u);
   UNROLLED for (uint i = 0; i < 4; ++i) chunk[thread * 4 + i] = quad[i];
   if (thread == 0) uncounted_is_listed = false;
   barrier();
