@@ -114,7 +114,8 @@ std::vector<DeviceInfo> list_devices() {
 
 EngineInfo inspect(const EngineOptions& options) {
   engine::validate(options);
-  const Model model = load_model(options.model, engine::load_options(options));
+  const Model model =
+      load_model(options.model, engine::with_draft_head(options.speculation, engine::load_options(options)));
   const std::unique_ptr<Model> draft =
       engine::load_draft_model(options.speculation, engine::text_load_options(options));
   return describe(model, engine::place(model, options, draft.get()), options);
@@ -130,7 +131,8 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   }
   const std::shared_future<TextCodec> loading_codec =
       std::async(std::launch::async, load_codec, std::cref(checkpoint.folder), std::cref(options));
-  const Model model = load_model(checkpoint.folder, load_options(options));
+  const Model model =
+      load_model(checkpoint.folder, with_draft_head(options.speculation, load_options(options)));
   const std::unique_ptr<Model> draft = load_draft_model(options.speculation, text_load_options(options));
   if (draft) check_draft_tokenizer(options, loading_codec.get());
   Placement placement = chosen_backend ? place(model, options, std::move(chosen_backend), draft.get())
@@ -142,7 +144,7 @@ engine::Core::Core(const EngineOptions& options, std::unique_ptr<Backend> chosen
   // A missing tokenizer has shown by now, and need not wait for the weights to be reported.
   if (loading_codec.wait_for(std::chrono::seconds(0)) == std::future_status::ready) loading_codec.get();
   program = backend->compile(model.graph, placement.scheduling.capacity);
-  speculator = make_speculator(model, draft.get(), *backend, placement.scheduling.capacity);
+  speculator = make_speculator(model, draft.get(), *backend, *program, placement.scheduling.capacity);
   const Capacity& capacity = placement.scheduling.capacity;
   if (model.diffusion) {
     canvas_program =

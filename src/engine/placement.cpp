@@ -8,7 +8,6 @@
 #include "base/integers.h"
 #include "base/log.h"
 #include "engine/diffusion/setup.h"
-#include "engine/speculation/draft_model.h"
 #include "engine/speculation/setup.h"
 #include "vision/vision.h"
 
@@ -73,7 +72,7 @@ class Division {
                 .slice_rows = std::max(std::min(scheduling.prefill_rows, kShortestSliceRows),
                                        round_up(scheduling.unbroken_rows, kPageTokens))},
         estimate_(backend.estimate(model.graph, capacity(shares_))) {
-    if (draft != nullptr) estimate_ = DraftModel::add_estimate(estimate_, *draft, backend, capacity(shares_));
+    estimate_ = add_drafter_estimate(estimate_, model, draft, backend, capacity(shares_));
     if (model.diffusion)
       add_canvas_estimate(model, backend, canvas_capacity(capacity(shares_), scheduling.canvas_rows),
                           estimate_);

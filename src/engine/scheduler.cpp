@@ -302,6 +302,7 @@ void Scheduler::plan_rows(Sequence& sequence, int end) {
     if (sequence.constraint) sequence.constraint->suppose(drafts);
   }
   launch(sequence, segment, end + segment.drafts);
+  if (speculator_ != nullptr) speculator_->observe(sequence, segment);
   sequence.next_output += outputs;
   // Resumed tokens are not scored with the prompt.
   if (end == sequence.prompt_length)

@@ -35,6 +35,7 @@ graph::Norm read_first_norm(Network& net, const std::string& module, int size) {
   if (net.norm_offset == 0 && std::reduce(norm.weight->begin(), norm.weight->end()) < 0) {
     net.norm_offset = 1;
     norm.weight = nn::rescaled(norm.weight, 1, 1);
+    net.weights.inventory.arrays[module + ".weight"].values = norm.weight;
   }
   return norm;
 }

@@ -1,2 +1,3 @@
 scoria_test(checkpoint SOURCES files_test.cpp formats_test.cpp LIBRARIES scoria_checkpoint)
+scoria_test(matrix_views SOURCES matrix_views_test.cpp LIBRARIES scoria_checkpoint)
 scoria_test_program(quantize_tensor SOURCES quantize_tensor.cpp LIBRARIES scoria_checkpoint)

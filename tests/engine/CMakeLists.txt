@@ -8,8 +8,10 @@ scoria_test(scheduler
   LIBRARIES scoria_engine_fixtures)
 scoria_test(disk_cache SOURCES disk_cache_test.cpp LIBRARIES scoria_engine_fixtures)
 scoria_test(reply SOURCES reply_test.cpp resume_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test(speculation SOURCES speculation_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test_program(draft_trace SOURCES draft_trace.cpp LIBRARIES scoria::scoria)
 scoria_test(engine
-  SOURCES engine_test.cpp invariance_test.cpp speculation_test.cpp tenants_test.cpp
+  SOURCES engine_test.cpp invariance_test.cpp tenants_test.cpp
           ../backend/conformance/allocation_count.cpp
   LIBRARIES scoria_engine_fixtures)
 

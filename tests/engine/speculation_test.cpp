@@ -5,11 +5,14 @@
 #include <future>
 #include <random>
 
+#include "backend/reference/sampler.h"
 #include "engine/core.h"
 #include "engine/measurement.h"
+#include "engine/speculation/head_drafter.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "engine/transcript.h"
 #include "support/errors.h"
+#include "support/residue.h"
 
 namespace scoria::testing {
 namespace {
@@ -69,15 +72,49 @@ Usage expect_same(const std::vector<Transcript>& found, const std::vector<Transc
   return total;
 }
 
+// A family, alone or with one of its draft heads: "qwen3_5_moe_mtp", "gemma4_assistant" or "gemma4_ordered".
+class Drafted {
+ public:
+  explicit Drafted(std::string_view name, int chosen_clusters = 5)
+      : model_(name.starts_with("gemma4") ? "gemma4" : name.substr(0, name.rfind("_mtp"))) {
+    speculation_.mtp = name.ends_with("_mtp");
+    if (name.starts_with("gemma4_")) speculation_.draft_model = assistant_.path();
+    speculation_.prompt_lookup = !has_head();
+    assistant_.write("config.json",
+                     formatted(R"({{"model_type": "gemma4_assistant", "backbone_hidden_size": 64,
+      "use_ordered_embeddings": {}, "num_centroids": 18, "centroid_intermediate_top_k": {}, "text_config": {{
+      "vocab_size": 288, "hidden_size": 64, "intermediate_size": 96, "num_attention_heads": 2,
+      "num_key_value_heads": 1, "head_dim": 64, "global_head_dim": 64, "num_hidden_layers": 2,
+      "layer_types": ["sliding_attention", "full_attention"], "sliding_window": 40, "rope_parameters":
+      {{"sliding_attention": {{"rope_theta": 10000}}, "full_attention": {{"rope_theta": 1000000}}}}}}}})",
+                               name.ends_with("_ordered"), chosen_clusters));
+  }
+
+  bool has_head() const { return speculation_.mtp || !speculation_.draft_model.empty(); }
+
+  EngineOptions options() const {
+    EngineOptions options = model_.options();
+    options.device = "cpu";
+    options.threads = 2;
+    options.max_context = 160;
+    options.max_batch = 4;
+    options.speculation = speculation_;
+    return options;
+  }
+
+ private:
+  TinyModel model_;
+  TinyModel assistant_;
+  SpeculationOptions speculation_;
+};
+
+constexpr const char* kHeads[] = {"qwen3_5_moe_mtp", "gemma4_assistant", "gemma4_ordered"};
+
 // Its options allow drafts, but it makes none until they are forced.
 class Speculation : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
   void SetUp() override {
     options.device = std::get<1>(GetParam());
-    options.threads = 2;
-    options.max_context = 160;
-    options.max_batch = 4;
-    options.speculation.prompt_lookup = true;
     if (options.device != "vulkan") return;
     if (std::ranges::count(list_devices(), "vulkan:0", &DeviceInfo::id) == 0)
       GTEST_SKIP() << "no Vulkan device";
@@ -91,10 +128,16 @@ class Speculation : public ::testing::TestWithParam<std::tuple<std::string, std:
       std::vector<Token>& text = texts.emplace_back(engine.tokenize(requests[i].prompt));
       text.insert(text.end(), transcripts[i].reply.begin(), transcripts[i].reply.end());
     }
+    if (model.has_head()) {  // it adds to the model's own graph
+      EngineOptions headless = options;
+      headless.speculation = {};
+      Engine other(headless);
+      expect_same(transcripts, one_by_one(other, requests));
+    }
     return transcripts;
   }
 
-  TinyModel model{std::get<0>(GetParam())};
+  Drafted model{std::get<0>(GetParam())};
   EngineOptions options = model.options();
   std::vector<Request> requests = varied_requests();
   std::vector<std::vector<Token>> texts;
@@ -155,8 +198,9 @@ TEST_P(SpeculationOnHost, RealDraftersChangeNothing) {
   const TinyModel small;
   small.write("config.json", R"({"model_type": "llama", "vocab_size": 272, "max_position_embeddings": 90,
     "hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 1, "head_dim": 16, "num_hidden_layers": 1})");
-  for (const SpeculationOptions& speculation :
-       {SpeculationOptions{.prompt_lookup = true}, SpeculationOptions{.draft_model = small.path()}}) {
+  std::vector<SpeculationOptions> drafters = {model.options().speculation};
+  if (!model.has_head()) drafters.push_back({.draft_model = small.path()});
+  for (const SpeculationOptions& speculation : drafters) {
     options.speculation = speculation;
     Engine engine(options);
     always_draft(engine);
@@ -171,13 +215,15 @@ std::string test_name(const ::testing::TestParamInfo<Speculation::ParamType>& te
   return std::get<1>(test.param) + "_" + std::get<0>(test.param);
 }
 
-const auto kOnCpu =
-    ::testing::Combine(::testing::Values("llama", "gemma4", "qwen3_5_moe", "lfm2"), ::testing::Values("cpu"));
+const auto kOnCpu = ::testing::Combine(
+    ::testing::Values("llama", "gemma4", "qwen3_5_moe", "lfm2", kHeads[0], kHeads[1], kHeads[2]),
+    ::testing::Values("cpu"));
 INSTANTIATE_TEST_SUITE_P(, Speculation, kOnCpu, test_name);
 INSTANTIATE_TEST_SUITE_P(, SpeculationOnHost, kOnCpu, test_name);
 INSTANTIATE_TEST_SUITE_P(Other, Speculation,
                          ::testing::Values(std::tuple("lfm2", "reference"),
-                                           std::tuple("qwen3_5_moe", "vulkan")),
+                                           std::tuple("qwen3_5_moe", "vulkan"),
+                                           std::tuple(kHeads[0], "vulkan"), std::tuple(kHeads[1], "vulkan")),
                          test_name);
 
 // Any wrong row, page, seed or penalty in the draft model would make it differ from its twin.
@@ -232,6 +278,107 @@ TEST(DraftModel, IsCountedInTheBudgetOrRefused) {
   EXPECT_TRUE(refuses({.draft_model = model.path() / "none"}, ErrorKind::not_found, "in the draft model"));
   EXPECT_TRUE(refuses({true, model.path()}, ErrorKind::invalid_argument, "choose one"));
   EXPECT_TRUE(refuses({.max_draft_tokens = 16}, ErrorKind::invalid_argument, "1 to 15"));
+}
+
+// At this temperature the noise all but decides, so even a head that knows nothing is right if it draws the
+// same.
+TEST(DraftHead, DrawsTheNoiseThatTheModelWill) {
+  for (const char* name : kHeads) {
+    const Drafted model(name, /*chosen_clusters=*/18);
+    Engine engine(model.options());
+    always_draft(engine);
+    Request request = scored(random_tokens(20, 1), 100);
+    request.sampling.temperature = 100;
+    EXPECT_GT(engine.generate(request).outcome.usage.accepted_draft_tokens, 70) << name;
+  }
+}
+
+TEST(DraftHead, LeavesNothingOnceTheCacheIsDropped) {
+  for (const char* name : kHeads) {
+    const Drafted model(name);
+    Engine engine(model.options());
+    always_draft(engine);
+    engine::Core& core = engine::Core::of(engine);
+    const auto count_left = [&] {
+      int64_t count = 0;
+      const auto add = [&](std::span<const std::byte> bytes) {
+        count += std::ssize(bytes) - std::ranges::count(bytes, std::byte{0});
+      };
+      core.loop->run_between_steps(
+          [&] { dynamic_cast<engine::HeadDrafter&>(core.speculator->real_drafter()).read_back(add); });
+      return count;
+    };
+    Request request = scored(random_tokens(40, 1), 30);
+    EXPECT_GT(engine.generate(request).outcome.usage.draft_tokens, 0);
+    EXPECT_GT(count_left(), 1000) << name;  // nothing is wiped until a request names a tenant
+    request.tenant.name = "ada";
+    engine.generate(request);
+    engine.drop_cache("ada");
+    engine.drop_cache("");
+    EXPECT_EQ(count_left(), 0) << name;
+    core.loop->run_between_steps([&] { EXPECT_TRUE(residue_of(*core.program).empty()) << name; });
+  }
+}
+
+TEST(DraftHead, IsCountedInTheBudgetWithoutTheMatricesThatItShares) {
+  const Drafted model("gemma4_assistant");
+  EngineOptions options = model.options();
+  const MemoryBudget with_head = inspect(options).memory;
+  options.speculation = {};
+  const MemoryBudget alone = inspect(options).memory;
+  // In bf16: the projections in and out, the embedding, and two layers without keys or values.
+  const int64_t own_bytes = 2 * 64 * (128 + 64 + 288 + 2 * (2 * 128 + 3 * 96));
+  EXPECT_NEAR(with_head.weight_bytes - alone.weight_bytes, own_bytes, own_bytes / 16);
+  EXPECT_EQ(with_head.kv_bytes_per_token, alone.kv_bytes_per_token);
+
+  const Drafted qwen("qwen3_5_moe_mtp");
+  options = qwen.options();
+  const int64_t with_mtp = inspect(options).memory.kv_bytes_per_token;
+  options.speculation = {};
+  EXPECT_EQ(with_mtp, 2 * inspect(options).memory.kv_bytes_per_token);
+}
+
+TEST(DraftHead, IsRefusedForAnotherModel) {
+  const Drafted gemma("gemma4_assistant");
+  const Drafted qwen("qwen3_5_moe_mtp");
+  const TinyModel wider;
+  wider.write("config.json", R"({"model_type": "qwen3_5_mtp", "text_config": {"hidden_size": 128}})");
+  const std::filesystem::path assistant = gemma.options().speculation.draft_model;
+  const auto refuses = [](EngineOptions options, const SpeculationOptions& speculation,
+                          std::string_view cause) {
+    options.speculation = speculation;
+    return fails_with(ErrorKind::invalid_argument, cause, [&] { inspect(options); });
+  };
+  EXPECT_TRUE(refuses(gemma.options(), {.mtp = true}, "has no MTP head"));
+  EXPECT_TRUE(refuses(qwen.options(), {.draft_model = assistant}, "cannot guess for a 'qwen3_5_moe'"));
+  EXPECT_TRUE(refuses(qwen.options(), {.draft_model = wider.path()}, "expected 64, as in the model"));
+  EXPECT_TRUE(refuses(qwen.options(), {.prompt_lookup = true, .mtp = true}, "choose one"));
+  EXPECT_TRUE(fails_with(ErrorKind::unsupported, "--draft-model",
+                         [&] { inspect({.model = assistant, .random_weights = true}); }));
+}
+
+TEST(ClusteredHead, SamplesAsABackEndDoesUnderAMask) {
+  std::mt19937 random(1);
+  const LogitEdit edits[] = {{.token = 3, .bias = 4}, {.token = 8, .seen = 1, .generated = 2}};
+  for (int trial = 0; trial < 300; ++trial) {
+    std::vector<float> logits(64);
+    std::vector<uint32_t> mask = {static_cast<uint32_t>(random() | 1), static_cast<uint32_t>(random())};
+    std::vector<engine::ClusteredHead::Candidate> candidates;
+    for (int token = 0; token < 64; ++token) {
+      logits[token] = static_cast<float>(random() % (1 << 24)) * 0x1p-22F;
+      if ((mask[token / 32] >> (token % 32) & 1) != 0) candidates.push_back({token, logits[token]});
+    }
+    const Sampling sampling{.temperature = static_cast<float>(trial % 4) / 2,
+                            .top_k = trial % 3 * 6,
+                            .top_p = trial % 5 < 2 ? 0.7F : 1,
+                            .min_p = trial % 7 < 2 ? 0.3F : 0,
+                            .seed = random(),
+                            .frequency_penalty = -1,
+                            .edits = edits};
+    EXPECT_EQ(engine::sample_among(candidates, sampling, trial),
+              reference::sample(logits, sampling, trial, std::nullopt, mask))
+        << trial;
+  }
 }
 
 // Few tokens recur here, so the limit on candidates plays no part.

@@ -19,13 +19,25 @@ namespace scoria::testing {
 namespace {
 
 // `changes` are members of a JSON object, which replace the config's.
-Model load(const std::string& name, const std::string& changes = "",
-           std::optional<Quantization> quantization = {}) {
+Model load_with(LoadOptions options, const std::string& name, const std::string& changes = "") {
   std::string text = read_file(std::filesystem::path(SCORIA_CONFIGS) / (name + ".json"), 1 << 20);
   if (!changes.empty()) text.insert(text.rfind('}'), "," + changes);
   const TemporaryFolder folder;
   write_file_atomically(folder.path() / "config.json", text);
-  return load_model(folder.path(), {.quantization = std::move(quantization), .random_weights = true});
+  options.random_weights = true;
+  return load_model(folder.path(), options);
+}
+
+Model load(const std::string& name, const std::string& changes = "",
+           std::optional<Quantization> quantization = {}) {
+  return load_with({.quantization = std::move(quantization)}, name, changes);
+}
+
+std::string fused_outline(const graph::Graph& graph) {
+  std::string outline;
+  for (const graph::Operation& operation : fuse(graph).operations)
+    outline.append(name_of(operation)).append(" ");
+  return outline;
 }
 
 TEST(PublishedShapes, HaveTheParametersThatTransformersCounts) {
@@ -73,10 +85,7 @@ TEST(PublishedShapes, FuseToFewOperations) {
       {"lfm2.5-1.2b",
        "embed linear gated_activation convolution gated_activation linear linear linear linear "}};
   for (const auto& [name, run] : cases) {
-    std::string outline;
-    for (const graph::Operation& operation : fuse(load(name, "", Quantization{}).graph).operations) {
-      outline.append(name_of(operation)).append(" ");
-    }
+    const std::string outline = fused_outline(load(name, "", Quantization{}).graph);
     EXPECT_NE(outline.find(run), std::string::npos) << name << ": " << outline.substr(0, 400);
   }
 }
@@ -105,6 +114,50 @@ TEST(PublishedShapes, TakeTheFormatsOfTheirUploads) {
   }
 }
 
+// Those that only `graph` has.
+std::vector<std::string> own_matrices(const graph::Graph& graph, const graph::Graph& parent) {
+  const std::vector<MatrixPtr> held = matrices_of(parent);
+  std::vector<std::string> names;
+  for (const MatrixPtr& matrix : matrices_of(graph)) {
+    if (std::ranges::count(held, matrix) == 0)
+      names.push_back(matrix->name.substr(matrix->name.rfind('.') + 1));
+  }
+  return names;
+}
+
+TEST(PublishedShapes, ACanvasSharesItsEncodersMatricesAndStates) {
+  const Model model = load_with({.kv_bits = 8}, "diffusiongemma-26b-a4b");
+  ASSERT_TRUE(model.diffusion);
+  const graph::Graph& canvas = model.diffusion->canvas;
+  EXPECT_EQ(model.parameter_count, load("gemma-4-26b-a4b").parameter_count + 2816 * (3 * 2112 + 1) + 30);
+  EXPECT_EQ(own_matrices(canvas, model.graph),
+            (std::vector<std::string>{"gate_proj", "up_proj", "down_proj", "embed_tokens transposed"}));
+  EXPECT_EQ(canvas.states, model.graph.states);
+  EXPECT_EQ(std::ranges::count(canvas.states, 8, &graph::KvState::bits), 30);
+  EXPECT_EQ(fused_outline(model.graph), fused_outline(load("gemma-4-26b-a4b-mixed").graph));
+  EXPECT_EQ(formats_of(model, "gate_up_proj"), "affine4-g64-bf16");
+  EXPECT_EQ(formats_of(model, "embed_tokens"), "affine8-g64-bf16");
+
+  const Model tuned = load("diffusiongemma-26b-a4b", R"("canvas_length":64,"generation_config":
+      {"max_denoising_steps":9,"t_max":2,"t_min":1,"stability_threshold":3,"sampler_config":{"entropy_bound":4}})");
+  const Diffusion& found = *tuned.diffusion;
+  EXPECT_EQ(std::tuple(found.canvas_length, found.max_steps, found.first_temperature, found.last_temperature,
+                       found.stable_steps, found.entropy_bound, found.confident_entropy),
+            std::tuple(64, 9, 2.0F, 1.0F, 3, 4.0F, 0.005F));
+}
+
+TEST(PublishedShapes, AnMtpHeadAddsLittleToTheModelsOwnGraph) {
+  const Model model = load_with({.kv_bits = 4, .mtp = true}, "qwen3.6-27b");
+  ASSERT_TRUE(model.draft_head);
+  EXPECT_EQ(own_matrices(model.draft_head->graph, model.graph),
+            (std::vector<std::string>{"q_proj", "q_proj", "o_proj", "gate_proj", "up_proj", "down_proj"}));
+  EXPECT_EQ(std::ranges::count(model.draft_head->graph.states, 4, &graph::KvState::bits), 17);
+  const int64_t alone = weight_bytes_per_token(load("qwen3.6-27b").graph);
+  EXPECT_LT(weight_bytes_per_token(model.graph) - alone, alone / 400);
+  EXPECT_TRUE(fused_outline(model.graph)
+                  .ends_with(" rms_norm convolution linear linear linear attention select_outputs linear "));
+}
+
 TEST(PublishedShapes, RefuseSettingsThatAreNotRun) {
   const char* cases[][3] = {
       {"qwen3.5-2b", R"("attn_output_gate":false)", "attn_output_gate"},
@@ -116,6 +169,7 @@ TEST(PublishedShapes, RefuseSettingsThatAreNotRun) {
       {"gemma-4-31b", R"("per_layer_config":{"05":{"intermediate_size":64}})", "to differ by layer"},
       {"gemma-4-31b", R"("rope_parameters":{"sliding_attention":{"rope_theta":9,"rope_type":"yarn"}})",
        "proportional"},
+      {"diffusiongemma-26b-a4b", R"("tie_word_embeddings":false)", "tie_word_embeddings"},
       {"gpt-oss-20b", R"("swiglu_limit":10)", "swiglu_limit"},
       {"lfm2.5-1.2b", R"("conv_bias":true)", "conv_bias"}};
   for (const auto& row : cases) {

@@ -5,6 +5,8 @@
 //    "chunk": ROWS_IN_A_STEP, "quantization": {"mode": "affine", "bits": 4, "group_size": 64}}
 // Each gets one line of standard output in reply: {} once FILE holds [tokens, vocabulary] in f32, or
 // {"error": MESSAGE}, or {"no_device": MESSAGE}.
+// For a diffusion model, "canvases": [[...], ...] follow the tokens one at a time, at "temperature", each
+// with the soft embeddings of the one before. "canvas_output" gets each row's logits and then its features.
 // Consecutive jobs on the same model and device share one compiled program where they can. With recurrent
 // layers, a prompt's chunks are rounded up to whole pages.
 #include <fstream>
@@ -42,12 +44,48 @@ LoadOptions load_options(const Json& job) {
   return {.quantization = quantization};
 }
 
-void write_logits(Program& program, const graph::Graph& graph, const Json& job) {
+void write(std::ofstream& file, std::span<const float> values) {
+  file.write(reinterpret_cast<const char*>(values.data()), values.size_bytes());
+}
+
+int canvas_length_of(const Json& job) {
+  return job.contains("canvases") ? static_cast<int>(job["canvases"].at(0).size()) : 0;
+}
+
+void write_canvases(Program& program, const graph::Graph& graph, const Json& job, Segment segment) {
+  const int rows = canvas_length_of(job);
+  const int input_width = graph::input_width(graph);
+  const int feature_width = graph::feature_width(graph);
+  std::vector<float> inputs(rows * input_width);
+  std::vector<float> features(rows * feature_width);
+  segment.outputs = rows;
+  segment.keep_logits = true;
+  segment.sight = Sight::whole;
+  segment.inputs = inputs;
+  segment.features = features;
+  segment.denoising.temperature = job.at("temperature").get<float>();
+
+  std::ofstream file(job.at("canvas_output").get<std::string>(), std::ios::binary);
+  for (const auto& tokens : job["canvases"].get<std::vector<std::vector<int32_t>>>()) {
+    segment.tokens = tokens;
+    program.submit({&segment, 1});
+    const std::span<const Output> outputs = program.wait();
+    for (int row = 0; row < rows; ++row) {
+      const std::span<const float> own = segment.features.subspan(row * feature_width, feature_width);
+      write(file, outputs[row].logits);
+      write(file, own);
+      std::ranges::copy(own.last(input_width), &inputs[row * input_width]);
+    }
+  }
+}
+
+void write_logits(Program& program, const Model& model, const Capacity& capacity, const Json& job) {
+  const graph::Graph& graph = model.graph;
   const auto tokens = job.at("tokens").get<std::vector<int32_t>>();
   const Role role = role_of(job);
   const bool in_pages = role == Role::prompt && !graph.recurrent_states.empty();
   const size_t chunk = round_up(chunk_of(job), in_pages ? kPageTokens : 1);
-  std::vector<int32_t> pages(ceil_div<size_t>(tokens.size(), kPageTokens));
+  std::vector<int32_t> pages(capacity.pages);
   std::iota(pages.rbegin(), pages.rend(), 0);
   const int window = graph::longest_window(graph);
   std::vector<int32_t> window_pages(window > 0 ? pages.size() : 0);
@@ -72,11 +110,16 @@ void write_logits(Program& program, const graph::Graph& graph, const Json& job) 
                           .state_before = start == 0 ? kNoState : state,
                           .state_after = state};
     program.submit({&segment, 1});
-    for (const Output& output : program.wait()) {
-      file.write(reinterpret_cast<const char*>(output.logits.data()), output.logits.size_bytes());
-    }
+    for (const Output& output : program.wait()) write(file, output.logits);
   }
   if (!file.flush()) fail(ErrorKind::io, "cannot write {}", printable(path));
+  if (!model.diffusion || !job.contains("canvases")) return;
+  const graph::Graph& canvas = model.diffusion->canvas;
+  write_canvases(*program.attach(canvas, capacity), canvas, job,
+                 {.role = Role::prompt,
+                  .start = static_cast<int>(tokens.size()),
+                  .pages = pages,
+                  .window_pages = window_pages});
 }
 
 class Worker {
@@ -90,7 +133,7 @@ class Worker {
     }
     try {
       compile(*backends_[device], job);
-      write_logits(*program_, graph_, job);
+      write_logits(*program_, model_, capacity_, job);
     } catch (const Error& error) {
       program_.reset();
       return {{"error", error.what()}};
@@ -100,7 +143,7 @@ class Worker {
 
  private:
   void compile(Backend& backend, const Json& job) {
-    const auto context = static_cast<int>(job.at("tokens").size());
+    const auto context = static_cast<int>(job.at("tokens").size()) + canvas_length_of(job);
     // No more than the job needs, since a GPU compiles kernels for each power of two up to these.
     const int rows = chunk_of(job) <= kFewestRows ? kFewestRows : kMaxChunk;
     const int sequences = role_of(job) == Role::generated ? chunk_of(job) : 1;  // rows that share a pass
@@ -108,20 +151,22 @@ class Worker {
                       sequences};
     if (program_ && key == program_key_) return;
     program_.reset();
-    graph_ = load_model(job.at("model").get<std::string>(), load_options(job)).graph;
+    model_ = load_model(job.at("model").get<std::string>(), load_options(job));
     const int pages = ceil_div(context, kPageTokens);
-    program_ = backend.compile(graph_, {.rows = rows,
-                                        .sequences = sequences,
-                                        .outputs = rows,
-                                        .context = context,
-                                        .pages = pages,
-                                        .window_pages = graph::longest_window(graph_) > 0 ? pages : 0,
-                                        .states = graph_.recurrent_states.empty() ? 0 : 1});
+    capacity_ = {.rows = rows,
+                 .sequences = sequences,
+                 .outputs = rows,
+                 .context = context,
+                 .pages = pages,
+                 .window_pages = graph::longest_window(model_.graph) > 0 ? pages : 0,
+                 .states = model_.graph.recurrent_states.empty() ? 0 : 1};
+    program_ = backend.compile(model_.graph, capacity_);
     program_key_ = key;
   }
 
   std::map<std::string, std::unique_ptr<Backend>> backends_;
-  graph::Graph graph_;
+  Model model_;
+  Capacity capacity_;
   std::unique_ptr<Program> program_;
   Json program_key_;
 };

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "engine/attached_estimate.h"
 #include "engine/validation.h"
 
 namespace scoria::engine {
@@ -58,12 +59,9 @@ Capacity canvas_capacity(Capacity capacity, int canvas_rows) {
 
 void add_canvas_estimate(const Model& model, const Backend& backend, const Capacity& canvas,
                          MemoryEstimate& estimate) {
-  const graph::Graph& graph = model.diffusion.value().canvas;
-  estimate.scratch_bytes += backend.estimate(graph, canvas).scratch_bytes;
-  const std::vector<MatrixPtr> shared = graph::matrices_of(model.graph);
-  for (const MatrixPtr& matrix : graph::matrices_of(graph)) {
-    if (std::ranges::count(shared, matrix) == 0) estimate.weight_bytes += matrix->stored_bytes();
-  }
+  const MemoryEstimate own = estimate_attached(backend, model.diffusion.value().canvas, model.graph, canvas);
+  estimate.weight_bytes += own.weight_bytes;
+  estimate.scratch_bytes += own.scratch_bytes;
 }
 
 DenoisingRules default_rules(const Model& model, int context) {

@@ -4,7 +4,6 @@
 #include <functional>
 #include <utility>
 
-#include "backend/drafts.h"
 #include "base/random.h"
 
 namespace scoria::engine {
@@ -12,8 +11,6 @@ namespace {
 
 // A round starts with the newest token and, if every guess of the last round was right, the last of those.
 constexpr int kFirstRows = 2;
-// For starting a step and waiting for it, whatever the model's size.
-constexpr double kStepOverhead = 0.02;
 
 // A window gets a page for each of the target's pages, and so needs no snapshots.
 Capacity mirror(const Model& draft, const Capacity& target) {
@@ -37,8 +34,8 @@ DraftModel::DraftModel(const Model& draft, const Model& target, Backend& backend
       vocabulary_(draft.vocabulary_size),
       target_vocabulary_(target.vocabulary_size),
       context_length_(draft.context_length),
-      guess_cost_(kStepOverhead + static_cast<double>(weight_bytes_per_token(draft.graph)) /
-                                      static_cast<double>(weight_bytes_per_token(target.graph))),
+      guess_cost_(kDraftStepOverhead + static_cast<double>(weight_bytes_per_token(draft.graph)) /
+                                           static_cast<double>(weight_bytes_per_token(target.graph))),
       program_(backend.compile(draft.graph, capacity_)),
       slots_(capacity.sequences) {}
 
@@ -118,7 +115,6 @@ bool DraftModel::catch_up(const Sequence& sequence, int& rows_left) {
   return end == newest;
 }
 
-// With the request's seed and settings it draws the noise that the target will, so the two agree more often.
 Segment DraftModel::next_guess(const Sequence& sequence) {
   Slot& slot = slots_[sequence.slot];
   const std::span<const int32_t> drafts = sequence.draft.tokens();
@@ -131,11 +127,7 @@ Segment DraftModel::next_guess(const Sequence& sequence) {
     slot.draft_digest = extend_digest(slot.draft_digest, drafts.back());
     mark_held(sequence, segment.start, slot.draft_digest);
   }
-  const std::span<const LogitEdit> edits = sequence.edits.all();
-  Sampling sampling = sequence.sampling;
-  sampling.edits = {edits.begin(), std::ranges::lower_bound(edits, vocabulary_, {}, &LogitEdit::token)};
-  sampling.masks = nullptr;
-  segment.sampling = after_drafts(sampling, drafts, slot.edits);
+  segment.sampling = sampling_for_guess(sequence, vocabulary_, slot.edits);
   segment.outputs = 1;
   return segment;
 }

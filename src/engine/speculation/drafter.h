@@ -2,6 +2,7 @@
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "engine/sequence.h"
 
@@ -16,6 +17,9 @@ class Drafter {
   // The work of one guess, as a share of the model's work for one token.
   virtual double guess_cost() const { return 0; }
 
+  // Sees each of the model's segments once it is planned, and may ask for its features.
+  virtual void observe(const Sequence& /*sequence*/, Segment& /*segment*/) {}
+
   // Whether to ask it about this sequence, whose newest token may not be known yet. It must be quick.
   virtual bool may_guess(const Sequence& sequence) = 0;
 
@@ -27,5 +31,12 @@ class Drafter {
   virtual void wipe(const Holdings& /*holdings*/) {}
   virtual void wipe_scratch() {}
 };
+
+// A drafter's cost for starting a step and waiting for it, whatever its size.
+inline constexpr double kDraftStepOverhead = 0.02;
+
+// For a sequence's next guess: the request's seed and settings, without its grammar. A drafter then draws the
+// noise that the model will, so the two agree more often. The edits may lie in `storage`.
+Sampling sampling_for_guess(const Sequence& sequence, int vocabulary, std::vector<LogitEdit>& storage);
 
 }  // namespace scoria::engine

@@ -32,6 +32,7 @@ class Speculator {
   // work speculate, so that none gains by a second step in flight.
   bool choose_lengths(std::span<Sequence* const> running);
 
+  void observe(const Sequence& sequence, Segment& segment) { drafter_->observe(sequence, segment); }
   void guess(std::span<Sequence* const> sequences) { drafter().guess(sequences); }
   void wipe(const Holdings& holdings) { drafter_->wipe(holdings); }
   void wipe_scratch() { drafter_->wipe_scratch(); }
@@ -39,6 +40,7 @@ class Speculator {
   // For benchmarks and tests. These replace the drafter's guesses, and the choice of their number.
   void force(ForcedDrafts drafts);
   void fix_length(bool is_fixed) { is_length_fixed_ = is_fixed; }
+  Drafter& real_drafter() { return *drafter_; }
 
  private:
   Drafter& drafter() { return forced_ ? *forced_ : *drafter_; }
