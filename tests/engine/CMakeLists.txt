@@ -14,6 +14,10 @@ scoria_test(engine
   SOURCES engine_test.cpp invariance_test.cpp tenants_test.cpp
           ../backend/conformance/allocation_count.cpp
   LIBRARIES scoria_engine_fixtures)
+find_package(PNG REQUIRED)
+scoria_test(images SOURCES images_test.cpp LIBRARIES scoria_engine_fixtures PNG::PNG)
+scoria_test(diffusion SOURCES diffusion_test.cpp LIBRARIES scoria_engine_fixtures)
+scoria_test_program(denoising_trace SOURCES denoising_trace.cpp LIBRARIES scoria::scoria)
 
 # The example in the manual is built as it stands there.
 set(manual ${PROJECT_SOURCE_DIR}/docs/api.md)

@@ -44,17 +44,6 @@ std::vector<Transcript> one_by_one(Engine& engine, const std::vector<Request>& r
   return transcripts;
 }
 
-std::vector<Transcript> together(Engine& engine, const std::vector<Request>& requests) {
-  std::vector<EventStream> streams;
-  engine::Core::of(engine).loop->run_between_steps([&] {
-    for (const Request& request : requests) streams.push_back(engine.submit(request));
-  });
-  std::vector<Transcript> transcripts;
-  transcripts.reserve(streams.size());
-  for (EventStream& stream : streams) transcripts.push_back(read(std::move(stream)));
-  return transcripts;
-}
-
 // Whether or not it pays.
 void always_draft(Engine& engine) {
   engine::Core& core = engine::Core::of(engine);

@@ -23,6 +23,12 @@ std::string_view settings_of(std::string_view family) {
         "global_head_dim": 64, "hidden_size_per_layer_input": 64, "final_logit_softcapping": 30,
         "rope_parameters": {"sliding_attention": {"rope_theta": 10000}, "full_attention":
           {"rope_type": "proportional", "rope_theta": 1000000, "partial_rotary_factor": 0.25}})"},
+      {"diffusion_gemma", R"("num_hidden_layers": 2, "sliding_window": 40, "canvas_length": 40,
+        "layer_types": ["sliding_attention", "full_attention"], "global_head_dim": 64,
+        "num_global_key_value_heads": 1, "num_experts": 4, "top_k_experts": 2,
+        "generation_config": {"max_denoising_steps": 3, "sampler_config": {"entropy_bound": 20}},
+        "rope_parameters": {"sliding_attention": {"rope_theta": 10000}, "full_attention":
+          {"rope_type": "proportional", "rope_theta": 1000000, "partial_rotary_factor": 0.25}})"},
       {"gpt_oss", R"("num_hidden_layers": 2, "num_local_experts": 4, "sliding_window": 40,
         "rope_scaling": {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 64})"},
       {"lfm2", R"("num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"],
@@ -34,12 +40,13 @@ std::string_view settings_of(std::string_view family) {
 
 }  // namespace
 
-TinyModel::TinyModel(std::string_view family) {
+TinyModel::TinyModel(std::string_view family) : family_(family) {
   write("config.json", formatted(R"({{"model_type": "{}", "vocab_size": {}, "max_position_embeddings": {},
     "hidden_size": 64, "intermediate_size": 96, "moe_intermediate_size": 96, "num_experts_per_tok": 2,
     "num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64, "rms_norm_eps": 1e-6,
-    "rope_theta": 10000, "tie_word_embeddings": false, "eos_token_id": {}, {}}})",
-                                 family, kVocabulary, kContext, kEndOfText, settings_of(family)));
+    "rope_theta": 10000, "tie_word_embeddings": {}, "eos_token_id": {}, {}}})",
+                                 family, kVocabulary, kContext, family == "diffusion_gemma", kEndOfText,
+                                 settings_of(family)));
 
   std::string vocabulary;
   for (int byte = 0; byte < 256; ++byte) vocabulary += formatted(R"("<0x{:02X}>": {}, )", byte, byte);
@@ -55,6 +62,29 @@ TinyModel::TinyModel(std::string_view family) {
   write("chat_template.jinja",
         "{{ bos_token }}{% for m in messages %}{{ m.role }}:{{ m.content }}<|end|>{% endfor %}"
         "{% if add_generation_prompt %}{{ name | default('bot') }}:{% endif %}");
+}
+
+void TinyModel::add_vision_tower() const {
+  const bool is_qwen = family_.starts_with("qwen");
+  const char* tower = is_qwen ? R"("vision_start_token_id": 260, "vision_end_token_id": 261, "vision_config":
+      {"depth": 1, "hidden_size": 64, "num_heads": 1, "intermediate_size": 96, "num_position_embeddings": 49,
+       "out_hidden_size": 64})"
+                              : R"("boi_token_id": 260, "eoi_token_id": 261, "vision_config":
+      {"num_hidden_layers": 1, "hidden_size": 64, "num_attention_heads": 1, "head_dim": 64,
+       "intermediate_size": 96, "position_embedding_size": 256}, "use_bidirectional_attention": "vision")";
+  replace_in("config.json", "{", formatted(R"({{"image_token_id": {}, {}, )", kImage, tower));
+  write("preprocessor_config.json",
+        is_qwen ? R"({"min_pixels": 4096, "max_pixels": 71680})" : R"({"max_soft_tokens": 70})");
+  replace_in("tokenizer.json", R"(}],)",
+             R"(}, {"id": 259, "content": "<image>", "special": true, "normalized": false}],)");
+  replace_in("chat_template.jinja", "{{ m.content }}",
+             "{% if m.content is string %}{{ m.content }}{% else %}{% for part in m.content %}"
+             "{{ '<image>' if part.type == 'image' else part.text }}{% endfor %}{% endif %}");
+}
+
+void TinyModel::replace_in(const char* file, std::string_view old_text, std::string_view new_text) const {
+  std::string content = read_file(path() / file, 1 << 20);
+  write(file, content.replace(content.find(old_text), old_text.size(), new_text));
 }
 
 void TinyModel::write(const char* file, std::string_view content) const {

@@ -11,7 +11,8 @@ namespace scoria::testing {
 
 // All that a program's memory holds but weights, zeros and the poison of BackendOptions, in pieces of up to
 // 64 bytes, sorted.
-inline std::vector<std::string> residue_of(Program& program) {
+template <typename Holder>  // a Program, or anything else with its read_back()
+std::vector<std::string> residue_of(Holder& program) {
   constexpr size_t kPieceBytes = 64;
   static const std::string kZeros(kPieceBytes, '\0');
   static const std::string kPoison(kPieceBytes, '\xFF');
