@@ -90,10 +90,11 @@ Picture with_height(Picture picture, int height) {
 
 }  // namespace
 
-// Each pass rounds to bytes, so their order shows in the result.
+// Each pass rounds to bytes, so their order shows in the result. This is the pinned Pillow's choice.
 Picture resize(Picture picture, Size size) {
-  const bool is_a_strip = picture.size.height > 100 * picture.size.width && size.height < picture.size.height;
-  if (is_a_strip) return with_width(with_height(std::move(picture), size.height), size.width);
+  const int lost_rows = picture.size.height - size.height;
+  if (lost_rows > std::max(0, 2 * (picture.size.width - size.width)))
+    return with_width(with_height(std::move(picture), size.height), size.width);
   return with_height(with_width(std::move(picture), size.width), size.height);
 }
 

@@ -212,7 +212,8 @@ class GemmaTower final : public Tower {
 
 std::shared_ptr<const Tower> gemma4(const Config& config, const Folder& folder, Weights& weights,
                                     std::optional<int> max_tokens) {
-  const std::string root = config.text("model_type") == "diffusion_gemma" ? "model.encoder." : "model.";
+  const bool is_diffusion = config.text("model_type") == "diffusion_gemma";
+  const std::string root = is_diffusion ? "model.encoder." : "model.";
   const std::string tower = root + "vision_tower";
   if (weights.lacks(tower + ".patch_embedder.input_proj.weight")) return nullptr;
   const Config own = config.object("vision_config");
@@ -225,13 +226,13 @@ std::shared_ptr<const Tower> gemma4(const Config& config, const Folder& folder, 
   const int usual_tokens = config.find_integer("vision_soft_tokens_per_image", 1, 1 << 20).value_or(280);
   const ProcessorSettings sizes =
       read_processor(folder, {.max_pixels = usual_tokens * token_pixels}, token_pixels);
-  parts.conventions = {.image_token = read_token(config, "image_token_id", 258880),
-                       .begin_token = read_token(config, "boi_token_id", 255999),
-                       .end_token = read_token(config, "eoi_token_id", 258882),
-                       .sight = text.find_text("use_bidirectional_attention") == "vision"
-                                    ? Sight::ahead_in_windows
-                                    : Sight::causal,
-                       .max_tokens = token_budget(max_tokens, sizes.max_pixels, token_pixels)};
+  const bool sees_ahead = text.find_text("use_bidirectional_attention") == "vision";
+  parts.conventions = {
+      .image_token = read_token(config, "image_token_id", 258880),
+      .begin_token = read_token(config, "boi_token_id", 255999),
+      .end_token = read_token(config, "eoi_token_id", 258882),
+      .sight = sees_ahead ? (is_diffusion ? Sight::whole : Sight::ahead_in_windows) : Sight::causal,
+      .max_tokens = token_budget(max_tokens, sizes.max_pixels, token_pixels)};
 
   const int places = own.find_integer("position_embedding_size", parts.merge_size, 1 << 20).value_or(10240);
   parts.place_table =

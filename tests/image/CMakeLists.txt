@@ -1,0 +1,5 @@
+find_package(JPEG REQUIRED)
+find_package(PNG REQUIRED)
+scoria_test(image SOURCES image_test.cpp LIBRARIES scoria_image JPEG::JPEG PNG::PNG ${WEBP_LIBRARY})
+target_include_directories(image_test SYSTEM PRIVATE ${WEBP_INCLUDE_DIR})
+scoria_test(image_urls SOURCES urls_test.cpp LIBRARIES scoria_adapter)

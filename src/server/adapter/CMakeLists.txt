@@ -1,3 +1,6 @@
 scoria_library(adapter
-  SOURCES conversation.cpp fresh_id.cpp part_responder.cpp settings.cpp single_reply.cpp
-  PUBLIC scoria_serving)
+  SOURCES
+    conversation.cpp fresh_id.cpp image_reader.cpp images.cpp part_responder.cpp settings.cpp single_reply.cpp
+    urls.cpp
+  PUBLIC scoria_serving
+  PRIVATE scoria_hub scoria_image)

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "server/adapter/images.h"
 #include "server/adapter/settings.h"
 
 namespace scoria::server {
@@ -15,6 +16,12 @@ std::string_view kind_of(std::string_view type) {
     if (type.find(kind) != std::string_view::npos) return kind;
   }
   return type;
+}
+
+std::vector<Field> parts_of(const Field& content) {
+  if (content.is_string()) return {content};
+  if (content && !content.is_array()) content.reject("a string, an array of parts or null");
+  return content.items();
 }
 
 }  // namespace
@@ -42,11 +49,29 @@ std::string read_part(const Field& part) {
 }
 
 std::string read_content(const Field& content, PartReader read) {
-  if (content.is_string()) return read(content);
-  if (content && !content.is_array()) content.reject("a string, an array of parts or null");
   std::string text;
-  for (const Field& part : content.items()) append_line(text, read(part));
+  for (const Field& part : parts_of(content)) append_line(text, read(part));
   return text;
+}
+
+void append_text(Message& message, std::string_view text) {
+  if (!message.images.empty() && message.images.back().offset == message.content.size()) {
+    message.content += text;
+  } else {
+    append_line(message.content, text);
+  }
+}
+
+void append_part(Message& message, const Field& part, PartReader read) {
+  if (std::optional<std::string> url = read_image_url(part)) {
+    message.images.push_back({.bytes = std::move(*url), .offset = message.content.size()});
+  } else {
+    append_text(message, read(part));
+  }
+}
+
+void append_content(Message& message, const Field& content, PartReader read) {
+  for (const Field& part : parts_of(content)) append_part(message, part, read);
 }
 
 std::string read_arguments(const Field& field) {

@@ -24,6 +24,12 @@ using PartReader = std::string (*)(const Field& part);
 // A string, null, or parts, which are joined by newlines.
 std::string read_content(const Field& content, PartReader read = read_part);
 
+// These add to a message, and keep image parts as images that hold their URLs. Text that follows text starts
+// a new line.
+void append_text(Message& message, std::string_view text);
+void append_part(Message& message, const Field& part, PartReader read = read_part);
+void append_content(Message& message, const Field& content, PartReader read = read_part);
+
 // A past call's, given as an object or as text. Text need not be JSON.
 std::string read_arguments(const Field& field);
 

@@ -42,6 +42,21 @@ SamplingOptions read_sampling(const Field& body) {
           .seed = seed};
 }
 
+// The engine checks their ranges, and ignores them for other models.
+DiffusionOptions read_diffusion(const Field& body) {
+  const Field sampler = body["diffusion_sampler"];
+  const bool by_threshold = sampler.string() == "confidence-threshold";
+  if (sampler && !by_threshold && sampler.string() != "entropy-bound")
+    sampler.reject("entropy-bound or confidence-threshold");
+  return {.sampler = by_threshold ? DiffusionOptions::Sampler::confidence_threshold
+                                  : DiffusionOptions::Sampler::entropy_bound,
+          .max_steps = read_cap(body["max_denoising_steps"]),
+          .max_canvas_length = read_cap(body["diffusion_max_canvas_length"]),
+          .min_canvas_length = read_cap(body["diffusion_min_canvas_length"]),
+          .entropy_bound = body["entropy_bound"].number(),
+          .threshold = body["threshold"].number()};
+}
+
 std::string short_string(const Field& field, size_t max_bytes) {
   std::string text = field.string().value_or("");
   if (text.size() > max_bytes) field.reject(formatted("at most {} bytes", max_bytes));
@@ -73,7 +88,8 @@ Request read_settings(const Field& body, const Field& max_tokens, const Field& s
           .sampling = read_sampling(body),
           .stop = read_stop(stop),
           .ignore_end_tokens = body["ignore_eos"].boolean().value_or(false),
-          .cache_scope = short_string(body["cache_salt"], kMaxSaltBytes)};
+          .cache_scope = short_string(body["cache_salt"], kMaxSaltBytes),
+          .diffusion = read_diffusion(body)};
 }
 
 ReasoningOptions read_effort(const Field& field) {

@@ -52,8 +52,9 @@ void add_tool(const Field& definition, std::vector<Tool>& tools) {
 }
 
 void add_system_message(const Field& content, ChatPrompt& prompt) {
-  std::string text = read_content(content, read_system_block);
-  if (!text.empty()) prompt.messages.push_back({.role = "system", .content = std::move(text)});
+  Message message{.role = "system"};
+  append_content(message, content, read_system_block);
+  if (!message.content.empty() || !message.images.empty()) prompt.messages.push_back(std::move(message));
   if (!content.is_array()) return;
   for (const Field& block : content.items()) {
     if (type_of(block) != "tool_addition") continue;
@@ -69,20 +70,22 @@ std::vector<Field> blocks_of(const Field& content) {
 
 // Results come first, because templates expect them straight after their calls.
 void add_user_message(const Field& content, std::vector<Message>& messages) {
-  std::string text;
+  std::vector<Field> own_blocks;
   bool has_results = false;
   for (const Field& block : blocks_of(content)) {
     if (type_of(block) != "tool_result") {
-      append_line(text, read_block(block));
+      own_blocks.push_back(block);
       continue;
     }
     Message result{.role = "tool", .tool_call_id = block["tool_use_id"].string().value_or("")};
     if (block["is_error"].boolean() == true) result.content = "[the tool failed]";
-    append_line(result.content, read_content(block["content"], read_block));
+    append_content(result, block["content"], read_block);
     messages.push_back(std::move(result));
     has_results = true;
   }
-  if (!has_results || !text.empty()) append_line(turn_of("user", messages).content, text);
+  Message& turn = turn_of("user", messages);
+  for (const Field& block : own_blocks) append_part(turn, block, read_block);
+  if (has_results && turn.content.empty() && turn.images.empty()) messages.pop_back();
 }
 
 void add_assistant_message(const Field& content, std::vector<Message>& messages) {
@@ -96,7 +99,7 @@ void add_assistant_message(const Field& content, std::vector<Message>& messages)
                                  .name = block["name"].required_string(),
                                  .arguments = read_arguments(block["input"])});
     } else if (type != "redacted_thinking") {
-      append_line(turn.content, read_block(block));
+      append_part(turn, block, read_block);
     }
   }
 }

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "server/adapter/fresh_id.h"
+#include "server/adapter/images.h"
 #include "server/openai/choice.h"
 #include "server/openai/errors.h"
 #include "server/openai/requests.h"
@@ -148,7 +149,7 @@ class CompletionResponder final : public Responder {
   int64_t reasoning_tokens_ = 0;
 };
 
-PromptText text_of(const TokenizedRequest& prompt, const Engine& engine, bool is_needed) {
+PromptText text_of(const TokenizedRequest& prompt, const Runner& engine, bool is_needed) {
   // Anything wrong with the prompt is the engine's to report.
   if (!is_needed || prompt.tokens.empty() || prompt.tokens.size() > engine.info().memory.context) return {};
   PromptText result{.first_token = prompt.tokens[0]};
@@ -168,7 +169,7 @@ void start(const Call& call, const LeasePtr& lease, const Endpoint& endpoint, Co
   std::vector<std::unique_ptr<Choice>> choices;
   size_t echoed_bytes = 0;
   for (Prompt& given : request.prompts) {
-    TokenizedRequest& prompt = prompts.emplace_back(settings, lease->engine.tokenize(given));
+    TokenizedRequest& prompt = prompts.emplace_back(settings, load_and_tokenize(call, lease, given));
     prompt.request.prompt = std::move(given);
     const bool is_chat = &endpoint == &kChat;
     const PromptText text = text_of(prompt, lease->engine, !is_chat && (request.echo || settings.logprobs));

@@ -56,8 +56,8 @@ ToolCall read_call(const Field& call) {
 }
 
 Message read_message(const Field& field) {
-  Message message{.role = read_role(field, {"system", "developer", "user", "assistant", "tool"}),
-                  .content = read_content(field.first_of({"content", "refusal"}))};
+  Message message{.role = read_role(field, {"system", "developer", "user", "assistant", "tool"})};
+  append_content(message, field.first_of({"content", "refusal"}));
   if (!field["function_call"].is_empty()) field["function_call"].reject_as_unsupported(kUseTools);
   if (message.role == "tool") message.tool_call_id = field["tool_call_id"].string().value_or("");
   if (message.role != "assistant") return message;

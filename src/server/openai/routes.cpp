@@ -2,6 +2,7 @@
 
 #include <ctime>
 
+#include "server/adapter/images.h"
 #include "server/json/writer.h"
 #include "server/openai/completions.h"
 #include "server/openai/errors.h"
@@ -26,7 +27,8 @@ void write_model(JsonWriter& json, std::string_view name, const ServedModel& mod
   json.member("owned_by", "scoria").member("max_model_len", info.memory.context);
   json.member("context_length", info.memory.context).member("vocab_size", info.model.vocabulary);
   json.member("type", "model").member("display_name", name).member("created_at", utc_text(created));
-  json.member("lifecycle", "active").member("max_input_tokens", info.memory.context).end();
+  json.member("lifecycle", "active").member("max_input_tokens", info.memory.context);
+  json.member("max_image_tokens", info.model.max_image_tokens).end();
 }
 
 void list_models(const Call& call, std::time_t created) {
@@ -50,14 +52,14 @@ void describe_model(const Call& call, std::time_t created) {
 
 void tokenize(const Call& call) {
   const Field body = call.take_json_body();
-  Prompt prompt = body["messages"] ? Prompt(read_chat_prompt(body))
-                                   : TextPrompt{body.first_of({"prompt", "content"}).required_string()};
+  const auto prompt = std::make_shared<Prompt>(
+      body["messages"] ? Prompt(read_chat_prompt(body))
+                       : TextPrompt{body.first_of({"prompt", "content"}).required_string()});
   const bool is_bare = !body["messages"] && body["add_special_tokens"].boolean() == false;
-  call.with_model(body["model"].string(), [prompt = std::move(prompt), is_bare](const Call& same,
-                                                                                const LeasePtr& lease) {
+  call.with_model(body["model"].string(), [prompt, is_bare](const Call& same, const LeasePtr& lease) {
     const std::vector<Token> tokens =
-        is_bare ? Vocabulary(lease->engine).encode_bare(std::get<TextPrompt>(prompt).text)
-                : lease->engine.tokenize(prompt);
+        is_bare ? Vocabulary(lease->engine).encode_bare(std::get<TextPrompt>(*prompt).text)
+                : load_and_tokenize(same, lease, *prompt);
     std::string text;
     JsonWriter json(text);
     json.object().member("count", tokens.size()).member("max_model_len", lease->engine.info().memory.context);

@@ -5,13 +5,15 @@
 
 #include "base/error.h"
 #include "engine/core.h"
+#include "engine/mailbox.h"
 
 namespace scoria::server {
 namespace {
 
-// Devices differ more on quantized weights, because some round activations to 8 bits for them.
-double usual_tolerance(const std::string& weight_format) {
-  return weight_format == "bf16" || weight_format == "f16" || weight_format == "f32" ? 0.01 : 0.25;
+bool has_images(const Prompt& prompt) {
+  const auto* chat = std::get_if<ChatPrompt>(&prompt);
+  return chat != nullptr &&
+         std::ranges::any_of(chat->messages, [](const Message& message) { return !message.images.empty(); });
 }
 
 // Some templates write the date into the prompt.
@@ -44,20 +46,24 @@ void check_wording(const SignedOutput& output, TokenizedRequest sequence, int ma
 }
 
 template <typename Take>
-void run(Engine& engine, const Request& request, const Take& take) {
-  EventStream stream = engine.submit(request);
-  while (const std::optional<Event> event = stream.next()) {
+void run(Engine& engine, TokenizedRequest sequence, const Take& take) {
+  const auto mailbox = std::make_shared<engine::Mailbox>();
+  engine::Core::of(engine).submit(
+      sequence.request, std::move(sequence.tokens),
+      [mailbox](Event event) { mailbox->put(std::move(event)); }, engine::Clock::now());
+  while (const std::optional<Event> event = mailbox->take(std::nullopt)) {
     if (event->error) throw Error(*event->error);
     take(*event);
   }
 }
 
-void draw_again(const SignedOutput& output, Request request, Engine& engine) {
+void draw_again(const SignedOutput& output, TokenizedRequest sequence, Engine& engine) {
+  Request& request = sequence.request;
   request.sampling.seed = output.seed;
   request.max_tokens = output.tokens.size();
   request.logprobs = true;
   SignedOutput again;
-  run(engine, request, [&](const Event& event) { again.add(event); });
+  run(engine, std::move(sequence), [&](const Event& event) { again.add(event); });
   for (size_t i = 0; i < output.tokens.size(); ++i) {
     if (i < again.tokens.size() && again.tokens[i] == output.tokens[i] &&
         again.logprobs[i] == output.logprobs[i])
@@ -68,12 +74,14 @@ void draw_again(const SignedOutput& output, Request request, Engine& engine) {
   }
 }
 
-double mean_difference(const SignedOutput& output, std::vector<Token> tokens, Engine& engine) {
+// The prompt goes along with its tokens, for the sake of its images.
+double mean_difference(const SignedOutput& output, const TokenizedRequest& sequence, Engine& engine) {
   if (output.tokens.empty()) return 0;
+  std::vector<Token> tokens = sequence.tokens;
   const auto first = static_cast<int>(tokens.size());
   tokens.insert(tokens.end(), output.tokens.begin(), output.tokens.end());
   double sum = 0;
-  run(engine, {.prompt = TokenPrompt{std::move(tokens)}, .max_tokens = 0, .score_prompt = true},
+  run(engine, {{.prompt = sequence.request.prompt, .max_tokens = 0, .score_prompt = true}, std::move(tokens)},
       [&](const Event& event) {
         if (event.logprob && event.position >= first)
           sum += std::abs(*event.logprob - output.logprobs[event.position - first]);
@@ -95,6 +103,11 @@ void check_model(const Statement& statement, const EngineInfo& info) {
 
 }  // namespace
 
+// Devices differ more on quantized weights, because some round activations to 8 bits for them.
+double usual_tolerance(const std::string& weight_format) {
+  return weight_format == "bf16" || weight_format == "f16" || weight_format == "f32" ? 0.01 : 0.25;
+}
+
 Replayed replay(const Statement& statement, std::span<const TokenizedRequest> sequences, Engine& engine,
                 std::optional<double> tolerance) {
   const EngineInfo& info = engine.info();
@@ -110,7 +123,8 @@ Replayed replay(const Statement& statement, std::span<const TokenizedRequest> se
     const TokenizedRequest sequence = as_of(statement.issued, sequences[i], engine);
     const auto& [request, prompt] = sequence;
     if (hash_of_tokens(prompt) != output.prompt_sha256) {
-      throw Refuted("the server's prompt is not the one that the request gives here");
+      throw Refuted(formatted("the server's prompt is not the one that the request gives here{}",
+                              has_images(request.prompt) ? "; it may have another --max-image-tokens" : ""));
     }
     if (request.sampling.seed.value_or(output.seed) != output.seed)
       throw Refuted("the seed is not the request's");
@@ -120,9 +134,9 @@ Replayed replay(const Statement& statement, std::span<const TokenizedRequest> se
            prompt.size() + output.tokens.size(), info.memory.context);
     }
     if (result.is_exact) {
-      draw_again(output, request, engine);
+      draw_again(output, sequence, engine);
     } else {
-      result.difference = std::max(result.difference, mean_difference(output, prompt, engine));
+      result.difference = std::max(result.difference, mean_difference(output, sequence, engine));
     }
     const int room = std::max(statement.context - static_cast<int>(prompt.size()), 0);
     check_wording(output, sequence, std::min(request.max_tokens.value_or(room), room), engine);

@@ -23,6 +23,9 @@ struct Replayed {
   double tolerance = 0;
 };
 
+// Between devices: the mean absolute difference of log-probabilities.
+double usual_tolerance(const std::string& weight_format);
+
 // `sequences` are those of the signed request, and `engine` has hashed its model. An unset tolerance is
 // chosen by the format of the weights. Throws Refuted.
 Replayed replay(const Statement& statement, std::span<const TokenizedRequest> sequences, Engine& engine,

@@ -24,13 +24,9 @@ void refuse_what_cannot_be_honoured(const Field& body) {
 }
 
 void add_message(const Field& item, std::vector<Message>& messages) {
-  std::string role = read_role(item, {"system", "developer", "user", "assistant"});
-  std::string text = read_content(item["content"]);
-  if (role == "user" || role == "assistant") {
-    append_line(turn_of(role, messages).content, text);
-  } else {
-    messages.push_back({.role = std::move(role), .content = std::move(text)});
-  }
+  const std::string role = read_role(item, {"system", "developer", "user", "assistant"});
+  if (role != "user" && role != "assistant") messages.push_back({.role = role});
+  append_content(turn_of(role, messages), item["content"]);
 }
 
 // What another server encrypted is left out.
@@ -60,9 +56,8 @@ void add_item(const Field& item, ChatPrompt& prompt, ToolForms& forms) {
   } else if (type == "custom_tool_call") {
     add_call(item, arguments_of_input(item["input"].string().value_or("")), messages);
   } else if (type == "function_call_output" || type == "custom_tool_call_output") {
-    messages.push_back({.role = "tool",
-                        .content = read_content(item["output"]),
-                        .tool_call_id = item["call_id"].string().value_or("")});
+    messages.push_back({.role = "tool", .tool_call_id = item["call_id"].string().value_or("")});
+    append_content(messages.back(), item["output"]);
   } else if (type == "additional_tools" || type == "tool_search_output") {
     forms.declare(item["tools"], prompt.tools);
   } else if (type == "item_reference") {
