@@ -19,9 +19,7 @@ Shape with_last_axis(Shape shape, int64_t size) {
 }
 
 FloatType float_type_of(const Tensor& tensor) {
-  if (tensor.type == "BF16") return FloatType::bf16;
-  if (tensor.type == "F16") return FloatType::f16;
-  if (tensor.type == "F32") return FloatType::f32;
+  if (const std::optional<FloatType> type = find_float_type(tensor)) return *type;
   refuse(ErrorKind::unsupported, tensor, "BF16, F16 or F32");
 }
 
@@ -106,6 +104,13 @@ class StoredMatrix final : public Matrix {
 };
 
 }  // namespace
+
+std::optional<FloatType> find_float_type(const Tensor& tensor) {
+  if (tensor.type == "BF16") return FloatType::bf16;
+  if (tensor.type == "F16") return FloatType::f16;
+  if (tensor.type == "F32") return FloatType::f32;
+  return std::nullopt;
+}
 
 MatrixPtr stored_matrix(std::string name, int64_t rows, int64_t columns, MatrixTensors tensors) {
   return std::make_shared<StoredMatrix>(std::move(name), rows, Shape{rows, columns}, std::move(tensors));

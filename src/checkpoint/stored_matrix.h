@@ -8,6 +8,8 @@
 
 namespace scoria {
 
+std::optional<FloatType> find_float_type(const Tensor& tensor);
+
 // A module's tensors, of which a float matrix has only the first.
 struct MatrixTensors {
   Tensor values;

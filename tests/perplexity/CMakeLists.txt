@@ -1,0 +1,1 @@
+scoria_test(perplexity SOURCES token_reader_test.cpp LIBRARIES scoria_perplexity scoria_tokenizer)
