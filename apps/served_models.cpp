@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/file.h"
+#include "base/text_file.h"
 #include "server/json/field.h"
 
 namespace scoria::cli {
@@ -62,7 +62,7 @@ Entry read_entry(const Field& object, const ServedModelFlags& defaults, const st
 }
 
 std::vector<Entry> read_config(const std::filesystem::path& path, const ServedModelFlags& defaults) {
-  const std::string text = read_file(path, kMaxConfigBytes);
+  const std::string text = read_text_file(path, kMaxConfigBytes);
   try {
     const Field config = Field::parse(text, "its content");
     if (config["version"].integer() != kConfigVersion)
@@ -117,14 +117,16 @@ void ServedModels::define(Flags& flags) {
   flags.text("--config", "FILE", config, "A JSON file that lists models, each with its own settings");
   defaults.model.engine.max_batch = kDefaultBatch;
   defaults.define(flags);
+  flags.bytes("--memory", memory_bytes,
+              "For all the models on a device, such as 24GB (default: 90% of what is free)");
 }
 
-std::vector<server::ModelSpec> ServedModels::resolve() const {
+server::PoolOptions ServedModels::resolve() const {
   std::vector<Entry> entries;
   for (const std::string& model : models) entries.emplace_back(defaults, model).flags.model.model = model;
   if (config) std::ranges::move(read_config(*config, defaults), std::back_inserter(entries));
   if (entries.empty()) {
-    fail(ErrorKind::invalid_argument, "--model is required, or --config; see `scoria serve --help`");
+    fail(ErrorKind::invalid_argument, "--model is required, or --config; see --help");
   }
   for (const std::string& alias : aliases) add_alias(entries, alias);
 
@@ -135,7 +137,7 @@ std::vector<server::ModelSpec> ServedModels::resolve() const {
     const int idle = entry.flags.idle_unload_seconds.value_or(entries.size() > 1 ? kDefaultIdleSeconds : 0);
     if (idle > 0) spec.idle_unload = std::chrono::seconds(idle);
   }
-  return specs;
+  return {.models = std::move(specs), .memory_bytes = memory_bytes};
 }
 
 }  // namespace scoria::cli

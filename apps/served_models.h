@@ -1,4 +1,4 @@
-// Which models `serve` offers, from its flags and its config file.
+// Which models `serve` or `worker` offers, from its flags and its config file.
 #pragma once
 
 #include <optional>
@@ -23,11 +23,12 @@ struct ServedModels {
   std::vector<std::string> models;
   std::vector<std::string> aliases;
   std::optional<std::string> config;
+  std::optional<int64_t> memory_bytes;
 
   void define(Flags& flags);
 
   // Downloads what the cache lacks, so that no request ever has to.
-  std::vector<server::ModelSpec> resolve() const;
+  server::PoolOptions resolve() const;
 };
 
 }  // namespace scoria::cli

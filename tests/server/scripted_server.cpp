@@ -1,6 +1,7 @@
 // The real server on a device whose replies come from another program: scripted_server MODEL WINDOW KEY.
 // For each prompt it writes a line of token ids to standard output, and reads the reply's from standard
-// input.
+// input. With URL CREDENTIALS in place of KEY it is a fleet's worker, and with MODEL alone it prints the
+// hash.
 #include <algorithm>
 #include <deque>
 #include <iostream>
@@ -10,7 +11,9 @@
 
 #include "backend/devices.h"
 #include "engine/core.h"
+#include "fleet/worker.h"
 #include "server/server.h"
+#include "server/serving/model_pool.h"
 
 namespace scoria::testing {
 namespace {
@@ -139,13 +142,30 @@ Engine open(const EngineOptions& options) {
   return engine::Core::wrap(std::make_unique<engine::Core>(options, std::make_unique<ScriptedBackend>()));
 }
 
+server::PoolOptions pool_of(const char* model, int window) {
+  return {.models = {{{"scripted"}, {.model = model, .random_weights = true, .max_context = window}}},
+          .inspect = [](const EngineOptions& settings) { return open(settings).info(); },
+          .load = open};
+}
+
+std::vector<fleet::CheckpointFile> files_of(const char* model) {
+  return fleet::list_checkpoint({.model = model, .random_weights = true});
+}
+
+[[noreturn]] void work(const char* model, int window, const char* url, const char* file) {
+  server::ModelPool models(pool_of(model, window), nullptr);
+  const fleet::Credentials credentials = fleet::read_credentials(file, fleet::Role::worker);
+  const fleet::Worker worker(
+      fleet::connect({url}, credentials), credentials, models,
+      {fleet::make_offering(*fleet::lease_now(models, models.find({})), files_of(model))});
+  while (true) std::this_thread::sleep_for(1h);
+}
+
 [[noreturn]] void serve(const char* model, int window, const char* key) {
-  server::ServerOptions options{
-      .port = 0, .limits = {.keep_alive_interval = 100ms}, .access = {.api_keys = {key}}};
-  options.pool.models.push_back(
-      {.names = {"scripted"}, .engine = {.model = model, .random_weights = true, .max_context = window}});
-  options.pool.inspect = [](const EngineOptions& settings) { return open(settings).info(); };
-  options.pool.load = open;
+  const server::ServerOptions options{.port = 0,
+                                      .limits = {.keep_alive_interval = 100ms},
+                                      .access = {.api_keys = {key}},
+                                      .pool = pool_of(model, window)};
   const server::Server server(options);
   server.wait_until_ready();
   std::cerr << "Listening on http://127.0.0.1:" << server.port() << '\n';
@@ -156,9 +176,12 @@ Engine open(const EngineOptions& options) {
 }  // namespace scoria::testing
 
 int main(int count, char** arguments) try {
-  if (count != 4) throw std::invalid_argument("expected MODEL WINDOW KEY");
+  using namespace scoria::testing;
   std::ios::sync_with_stdio(false);
-  scoria::testing::serve(arguments[1], std::stoi(arguments[2]), arguments[3]);
+  if (count == 4) serve(arguments[1], std::stoi(arguments[2]), arguments[3]);
+  if (count == 5) work(arguments[1], std::stoi(arguments[2]), arguments[3], arguments[4]);
+  if (count != 2) throw std::invalid_argument("expected MODEL [WINDOW KEY | WINDOW URL CREDENTIALS]");
+  std::cout << scoria::fleet::hash_of(files_of(arguments[1])) << '\n';
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';
   return 1;

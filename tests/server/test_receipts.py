@@ -3,10 +3,11 @@
 import hashlib
 import json
 import random
-import subprocess
 
 import pytest
 from support import tiny_model
+from support.fleet import serve_fleet
+from support.openssl import openssl
 from support.server import Server
 
 MESSAGES = [{"role": "user", "content": "hello"}]
@@ -26,10 +27,6 @@ TEXT_OF = {
 ASKING = {"Scoria-Receipt": "true"}
 
 
-def openssl(*arguments):
-    return subprocess.run(["openssl", *map(str, arguments)], check=True, capture_output=True).stdout
-
-
 def make_keys(folder):
     openssl("genpkey", "-algorithm", "ed25519", "-out", folder / "private.pem")
     openssl("pkey", "-in", folder / "private.pem", "-pubout", "-out", folder / "public.pem")
@@ -42,8 +39,13 @@ def keys(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def signer(scoria, tiny, keys):
-    with Server(scoria, "--model", tiny, "--device", "cpu", "--receipt-key", keys / "private.pem") as server:
+def signer(through_gateway, scoria, tiny, keys, tmp_path_factory):
+    signing = ["--receipt-key", keys / "private.pem"]
+    if through_gateway:
+        server = serve_fleet(scoria, tmp_path_factory.mktemp("fleet"), tiny, *signing)
+    else:
+        server = Server(scoria, "--model", tiny, "--device", "cpu", *signing)
+    with server:
         yield server
 
 

@@ -49,8 +49,8 @@ def next_log_line(server):
     return server.process.stderr.readline().decode()
 
 
-def test_no_api_serves_one_tenant_from_anothers_cache(serve, tiny):
-    with serve("--model", tiny, "--api-key", "ada", "--api-key", "bob") as server:
+def test_no_api_serves_one_tenant_from_anothers_cache(serve_tiny):
+    with serve_tiny("--api-key", "ada", "--api-key", "bob", key="ada") as server:
         for path in REQUESTS:
             assert [cached_tokens(server, "ada", path) > 0 for _ in range(2)] == [False, True]
             assert cached_tokens(server, "ada", path, cache_salt="narrower") == 0
@@ -72,9 +72,9 @@ def test_only_tenants_turn_core_dumps_off(serve, tiny):
             assert core_limits(server.process.pid) == expected
 
 
-def test_nothing_that_the_server_writes_holds_content(serve, tiny, tmp_path):
+def test_nothing_that_the_server_writes_holds_content(serve_tiny, tmp_path):
     keys = ["--api-key", "private-key", "--api-key", "other"]
-    with serve("--model", tiny, *keys, "--trace", tmp_path / "trace") as server:
+    with serve_tiny(*keys, "--trace", tmp_path / "trace", key="other") as server:
         for path, body in REQUESTS.items():
             server.json(path, body | {"cache_salt": "private"}, **holder("private-key"))
             server.json(path, body | {"temperature": "private"}, status=400, **holder("private-key"))
@@ -86,9 +86,9 @@ def test_nothing_that_the_server_writes_holds_content(serve, tiny, tmp_path):
     assert "private" not in server.log + metrics + (tmp_path / "trace").read_text()
 
 
-def test_a_rate_limit_is_a_429_in_each_apis_shape(serve, tiny, tmp_path):
-    keys = write_keys(tmp_path, entry("ada", requests_per_minute=2), entry("bob"))
-    with serve("--model", tiny, "--tenants", keys) as server:
+def test_a_rate_limit_is_a_429_in_each_apis_shape(serve_tiny, tmp_path):
+    keys = write_keys(tmp_path, entry("ada", requests_per_minute=2, metrics=True), entry("bob"))
+    with serve_tiny("--tenants", keys, key="ada") as server:
         for _ in range(2):
             cached_tokens(server, "ada")
         for path, body in REQUESTS.items():
@@ -126,9 +126,9 @@ def test_a_flood_neither_shuts_out_nor_starves_another(serve, slow_model):
             assert metric(server, "bob", "requests_queued") > 64
 
 
-def test_keys_change_without_a_restart(scoria, serve, tiny, tmp_path):
+def test_keys_change_without_a_restart(scoria, serve_tiny, tmp_path):
     keys = write_keys(tmp_path, entry("ada", requests_per_minute=900, cache_share=0.5, metrics=True))
-    with serve("--model", tiny, "--tenants", keys) as server:
+    with serve_tiny("--tenants", keys, key="ada") as server:
         before = json.loads(keys.read_text())["tenants"][0]
         key = scoria.output("key", "bob", "--tenants", keys).strip()
         assert "again" in next_log_line(server)

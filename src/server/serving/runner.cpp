@@ -19,10 +19,6 @@ bool Runner::has_tokenizer() const {
   return codec().has_tokenizer();
 }
 
-Runner::operator const Engine&() const {
-  return dynamic_cast<const LocalRunner&>(*this).engine;
-}
-
 const engine::TextCodec& LocalRunner::codec() const {
   return engine::Core::of(engine).codec;
 }

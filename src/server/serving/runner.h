@@ -55,8 +55,6 @@ class Runner {
   // `tokens` are the prompt's. A refusal is either thrown, or reaches the watcher later.
   virtual Ticket submit(const Request& request, std::vector<Token> tokens, Watcher watcher,
                         std::chrono::steady_clock::time_point arrived) = 0;
-
-  operator const Engine&() const;  // until the protocols name Runner
 };
 
 class LocalRunner final : public Runner {
