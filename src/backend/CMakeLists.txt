@@ -3,10 +3,11 @@ scoria_library(backend
   PUBLIC scoria_graph)
 
 add_subdirectory(cpu)
+add_subdirectory(cuda)
 add_subdirectory(reference)
 add_subdirectory(vulkan)
 
 scoria_library(devices
   SOURCES devices.cpp
   PUBLIC scoria_backend
-  PRIVATE scoria_cpu scoria_reference scoria_vulkan)
+  PRIVATE scoria_cpu scoria_cuda scoria_reference scoria_vulkan)

@@ -12,7 +12,10 @@ namespace scoria {
 // The devices of this machine, highest rank first. A missing driver is no error.
 std::vector<DeviceDescription> available_devices();
 
-// Opens "cpu", "vulkan", "vulkan:N" or "reference".
+// Those of them that `--device auto` may take. It starts no driver that has none.
+std::vector<DeviceDescription> automatic_devices();
+
+// Opens "cpu", "vulkan[:N]", "cuda[:N]" or "reference".
 std::unique_ptr<Backend> open_backend(std::string_view id, const BackendOptions& options);
 
 }  // namespace scoria

@@ -1,0 +1,181 @@
+// What most kernels use. The compiler contracts nothing, so a fused multiply-add is always written out.
+#pragma once
+
+#include <cmath>
+
+#include "backend/cuda/kernels/arguments.h"
+#include "backend/cuda/kernels/hardware.cuh"
+
+namespace scoria::cuda {
+
+inline constexpr float kLog2E = 1.44269504F;
+
+// What one access can move.
+template <typename T, int kCount>
+struct alignas(kCount * sizeof(T)) Vector {
+  T items[kCount];
+
+  DEVICE T& operator[](int index) { return items[index]; }
+  DEVICE const T& operator[](int index) const { return items[index]; }
+};
+
+using Quad = Vector<float, 4>;
+template <int kCount>
+using Words = Vector<uint32_t, kCount>;
+
+DEVICE int thread_index() {
+  return static_cast<int>(threadIdx.x);
+}
+
+DEVICE int lane_index() {
+  return thread_index() % kWarp;
+}
+
+DEVICE int warp_index() {
+  return thread_index() / kWarp;
+}
+
+// Among all the threads along the grid's first axis.
+DEVICE int global_index() {
+  return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
+}
+
+// An initializer would leave a loop, and a large array would then live in memory instead of registers.
+DEVICE void clear(float& value) {
+  value = 0;
+}
+
+template <typename T, int kCount>
+DEVICE void clear(T (&items)[kCount]) {
+  UNROLLED for (int i = 0; i < kCount; ++i) clear(items[i]);
+}
+
+DEVICE int clamped(int value, int low, int high) {
+  return min(max(value, low), high);
+}
+
+// Unlike fminf and fmaxf, it keeps a NaN.
+DEVICE float clamped(float value, float low, float high) {
+  return value < low ? low : value > high ? high : value;
+}
+
+DEVICE bool is_finite(float value) {
+  return fabsf(value) < INFINITY;
+}
+
+DEVICE uint16_t narrow_to_half(float value) {
+  return static_cast<uint16_t>(pack_halves(value, 0));
+}
+
+DEVICE uint32_t both_low_halves(uint32_t pair) {
+  return pick_bytes(pair, 0, 0x1010);
+}
+
+DEVICE uint32_t both_high_halves(uint32_t pair) {
+  return pick_bytes(pair, 0, 0x3232);
+}
+
+// Columns `column` .. `column` + 3 of a row, with zeros from `width` on.
+DEVICE Quad load_quad(const float* row, int column, int width) {
+  Quad quad{};
+  if (column < width) quad = load<Quad>(row + column);
+  UNROLLED for (int i = 1; i < 4; ++i) quad[i] = column + i < width ? quad[i] : 0;
+  return quad;
+}
+
+// Ordered as the floats are, with NaN lowest and both zeros alike.
+DEVICE uint32_t rank_of(float value) {
+  const uint32_t bits = __float_as_uint(value + 0.0F);
+  return value != value ? 0 : bits >> 31 != 0 ? ~bits : bits | 0x80000000;
+}
+
+// The power of two that brings `largest` to 2^14 .. 2^15, and its inverse.
+struct HalfScale {
+  float up;
+  float down;
+};
+
+DEVICE HalfScale half_scale_for(float largest) {
+  const auto exponent =
+      static_cast<uint32_t>(clamped(static_cast<int>(__float_as_uint(largest) >> 23), 40, 254));
+  return {__uint_as_float((268 - exponent) << 23), __uint_as_float((exponent - 14) << 23)};
+}
+
+struct Sum {
+  DEVICE float operator()(float left, float right) const { return left + right; }
+};
+
+struct Largest {
+  DEVICE float operator()(float left, float right) const { return fmaxf(left, right); }
+};
+
+struct Candidate {
+  float score;
+  int index;
+};
+
+// The lowest index among equals.
+struct Best {
+  DEVICE Candidate operator()(Candidate left, Candidate right) const {
+    return left.score > right.score || (left.score == right.score && left.index < right.index) ? left : right;
+  }
+};
+
+inline constexpr int kNoIndex = INT32_MAX;
+
+DEVICE Candidate shuffle_xor(Candidate candidate, int lanes) {
+  return {shuffle_xor(candidate.score, lanes), shuffle_xor(candidate.index, lanes)};
+}
+
+// Over each kLanes neighbouring lanes, in a fixed tree. All of them get the result.
+template <int kLanes = kWarp, typename T, typename Combine>
+DEVICE T reduce_lanes(T value, Combine combine) {
+  UNROLLED for (int lanes = 1; lanes < kLanes; lanes *= 2) value = combine(value, shuffle_xor(value, lanes));
+  return value;
+}
+
+template <typename T, int kWarps>
+struct WarpResults {
+  T of[kWarps];
+};
+
+template <int kBlockThreads, typename T, typename Combine>
+DEVICE T reduce_block(T value, Combine combine) {
+  constexpr int kWarps = kBlockThreads / kWarp;
+  auto& results = shared<WarpResults<T, kWarps>>();
+  value = reduce_lanes(value, combine);
+  sync_block();
+  if (lane_index() == 0) results.of[warp_index()] = value;
+  sync_block();
+  return reduce_lanes<kWarps>(results.of[lane_index() % kWarps], combine);
+}
+
+DEVICE float inverse_root_mean(float squares, int count, float epsilon) {
+  return rsqrtf(squares / static_cast<float>(count) + epsilon);
+}
+
+DEVICE float sigmoid(float x) {
+  return __fdividef(1, 1 + fast_exp2(-kLog2E * x));
+}
+
+// activation(gate) * input, as graph::Activation defines them.
+DEVICE float gate_by(float gate, float input, Activation activation) {
+  if (activation == Activation::exact_gelu) return 0.5F * gate * erfcf(-0.70710678F * gate) * input;
+  if (activation == Activation::identity) return gate * input;
+  float slope = 1;
+  if (activation == Activation::gelu) slope = fmaf(0.07135481F * gate, gate, 1.59576912F);
+  if (activation == Activation::clamped_swiglu) {
+    slope = 1.702F;
+    gate = clamped(gate, -INFINITY, 7.0F);
+    input = clamped(input, -7.0F, 7.0F) + 1;
+  }
+  return (activation == Activation::sigmoid ? 1 : gate) * sigmoid(slope * gate) * input;
+}
+
+// One copy of the code serves a kernel's unrolled loops.
+DEVICE_OUTLINED Quad gate_quad(Quad gates, Quad inputs, Activation activation) {
+  UNROLLED for (int i = 0; i < 4; ++i) inputs[i] = gate_by(gates[i], inputs[i], activation);
+  return inputs;
+}
+
+}  // namespace scoria::cuda

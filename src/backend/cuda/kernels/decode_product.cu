@@ -1,0 +1,300 @@
+// Products for generated rows, and for the head. Weights take the wide side of the matrix instruction and
+// tokens the narrow one, so eight tokens cost the arithmetic of one.
+//
+// Every shape of the kernel gives the same bits: warp w sums segment w of the columns, block after block,
+// and the segments are added in order.
+#include "backend/cuda/kernels/product.cuh"
+
+namespace scoria::cuda {
+namespace {
+
+// In blocks. It is empty for some warps of a narrow matrix.
+struct Segment {
+  int first;
+  int count;
+
+  DEVICE explicit Segment(int column_blocks)
+      : first(warp_index() * column_blocks / kSegments),
+        count((warp_index() + 1) * column_blocks / kSegments - first) {}
+};
+
+// Narrows the warp's segment of one row. A block is stored as the first 8 columns of each of the four lanes
+// that read it, then their last 8.
+DEVICE SegmentSummary prepare_segment(const OperandSource& source, int row, const Segment& segment,
+                                      uint16_t* operand) {
+  const int first = segment.first * kBlockColumns + 4 * lane_index();
+  const int end = (segment.first + segment.count) * kBlockColumns;
+  const Extent extent = measure(source, source.input[row], first, end, 4 * kWarp);
+  const HalfScale scale = half_scale_for(reduce_lanes(extent.largest, Largest()));
+  UNROLLED_4 for (int column = first; column < end; column += 4 * kWarp) {
+    const int place = (column & ~0x38) | (column & 0x08) << 2 | (column & 0x30) >> 1;
+    store(operand + place, narrowed(source, source.input[row], column, scale.up));
+  }
+  return {scale.down, reduce_lanes(extent.squares, Sum())};
+}
+
+DEVICE void prepare_operand(const DecodeProductArguments& a) {
+  const int row = blockIdx.x;
+  await_inputs();
+  if (row >= *a.row_count) return;
+  uint16_t* operand = a.operand + int64_t{row} * a.matrix.column_blocks * kBlockColumns;
+  const SegmentSummary summary = prepare_segment(a.source, row, Segment(a.matrix.column_blocks), operand);
+  if (lane_index() == 0) a.summaries[row * kSegments + warp_index()] = summary;
+}
+
+// The strips that a block of threads takes. The last group of a matrix repeats its last strip.
+struct StripRange {
+  int first;
+  int end;
+};
+
+// One warp's blocks of weights, on their way through a ring in shared memory. They come in the order that
+// they are used: for each group of strips, for each block of the segment, for each strip of the group.
+template <typename Weights, int kStrips, int kDepth>
+class WeightStream {
+ public:
+  DEVICE WeightStream(const PackedMatrix& matrix, int expert, StripRange strips, const Segment& segment)
+      : ring_(dynamic_shared() + warp_index() * kDepth * Weights::kMostBytes),
+        block_bytes_(matrix.packing.block_bytes()),
+        strip_bytes_(matrix.column_blocks * block_bytes_),
+        scale_offset_(Weights::scale_offset(matrix.packing, lane_index())),
+        segment_bytes_(segment.count * block_bytes_),
+        strips_left_(segment.count == 0 ? 0 : strips.end - strips.first),
+        group_(matrix.blocks + int64_t{expert * matrix.strips + strips.first} * strip_bytes_ +
+               segment.first * block_bytes_) {
+    ROLLED for (int i = 0; i < kDepth; ++i) refill();
+  }
+
+  DEVICE Weights next() {
+    await_copies<kDepth - 1>();
+    sync_warp();
+    const Weights weights(ring_ + slot_ * Weights::kMostBytes, lane_index(), scale_offset_);
+    sync_warp();
+    refill();
+    return weights;
+  }
+
+ private:
+  DEVICE void refill() {
+    if (strips_left_ > 0) {
+      const int offset = (kStrips == 1 ? 0 : min(strip_, strips_left_ - 1) * strip_bytes_) + offset_;
+      Weights::start_copying(ring_ + slot_ * Weights::kMostBytes, group_ + offset, block_bytes_,
+                             lane_index());
+      if (kStrips == 1 || ++strip_ == kStrips) advance();
+    }
+    close_copy_group();
+    slot_ = slot_ + 1 == kDepth ? 0 : slot_ + 1;
+  }
+
+  DEVICE void advance() {
+    strip_ = 0;
+    offset_ += block_bytes_;
+    if (offset_ < segment_bytes_) return;
+    offset_ = 0;
+    group_ += kStrips * strip_bytes_;
+    strips_left_ -= kStrips;
+  }
+
+  std::byte* const ring_;
+  const int block_bytes_;
+  const int strip_bytes_;
+  const int scale_offset_;
+  const int segment_bytes_;
+  int strips_left_;
+  const std::byte* group_;
+  int offset_ = 0;
+  int strip_ = 0;
+  int slot_ = 0;
+};
+
+DEVICE void prefetch_weights(const DecodeProductArguments& a, int expert, StripRange strips) {
+  constexpr int kPieceBytes = 8192;
+  const int64_t strip_bytes = a.matrix.column_blocks * a.matrix.packing.block_bytes();
+  const int64_t all_bytes = (strips.end - strips.first) * strip_bytes;
+  const int bytes = all_bytes < a.prefetch_bytes ? static_cast<int>(all_bytes) : a.prefetch_bytes;
+  const std::byte* first = a.matrix.blocks + (expert * a.matrix.strips + strips.first) * strip_bytes;
+  if (lane_index() != 0) return;
+  for (int at = warp_index() * kPieceBytes; at < bytes; at += kSegments * kPieceBytes) {
+    prefetch_to_l2(first + at, min(kPieceBytes, bytes - at));
+  }
+}
+
+// The segments' sums for some strips, which wait until there are enough to be worth a barrier.
+template <int kTokens>
+struct Partials {
+  static constexpr int kStrips = kTokens == 1 ? 16 : 2;
+  static constexpr int kValues = kStrips * kTokens * kStripRows / kThreads;  // for each thread
+
+  float sums[kSegments][kStrips][kTokens][kStripRows];
+  SegmentSummary summaries[kTokens][kSegments];
+};
+
+struct Tokens {
+  int first;  // among the result's rows
+  int count;
+  int expert;
+};
+
+// Adds up and writes `count` strips from `first_strip` on.
+template <int kTokens>
+DEVICE void finish_strips(const DecodeProductArguments& a, const Tokens& tokens, int first_strip, int count) {
+  using Held = Partials<kTokens>;
+  const Held& partials = shared<Held>();
+  const ProductResult& result = a.result;
+  const int row = thread_index() % kStripRows;
+  sync_block();
+  float values[Held::kValues];
+  float* places[Held::kValues];
+  UNROLLED for (int i = 0; i < Held::kValues; ++i) {
+    const int index = (i * kThreads + thread_index()) / kStripRows;
+    const int strip = min(index / kTokens, count - 1);
+    const int token = min(index % kTokens, tokens.count - 1);
+    const RowTerms<1> terms(a.matrix, result, tokens.expert * a.matrix.strips + first_strip + strip, row);
+    const int column = result_column(result, first_strip + strip, row);
+    const bool writes =
+        index == strip * kTokens + token && column < result.width && !(result.is_gated && row < 8);
+    const float residual =
+        writes && result.residual.data != nullptr ? result.residual[tokens.first + token][column] : 0;
+    float sum = 0;
+    float squares = 0;
+    UNROLLED for (int segment = 0; segment < kSegments; ++segment) {
+      sum = fmaf(partials.sums[segment][strip][token][row], partials.summaries[token][segment].scale, sum);
+      squares += partials.summaries[token][segment].squares;
+    }
+    float value = terms.apply({sum}, norm_factor(a.source, squares))[0];
+    if (result.is_gated) value = gate_by(shuffle_xor(value, 8), value, result.activation);
+    values[i] = value + residual;
+    places[i] = writes ? result.output[tokens.first + token] + column : nullptr;
+  }
+  UNROLLED for (int i = 0; i < Held::kValues; ++i) {
+    if (places[i] != nullptr) *places[i] = values[i];
+  }
+  sync_block();
+}
+
+// A lane's 16 columns of one block, for its token in each tile of eight.
+template <int kTiles>
+struct OperandBlock {
+  Words<4> halves[kTiles][2];
+
+  DEVICE void read(const uint16_t* const (&rows)[kTiles], int block) {
+    UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
+      UNROLLED for (int half = 0; half < 2; ++half) {
+        halves[tile][half] = load<Words<4>>(rows[tile] + block * kBlockColumns + 32 * half);
+      }
+    }
+  }
+
+  template <typename Weights>
+  DEVICE void multiply(const Weights& weights, float (&sums)[kTiles][4]) const {
+    UNROLLED for (int step = 0; step < 4; ++step) {
+      uint32_t left[4];
+      weights.expand(step, left);
+      UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
+        const Words<4>& right = halves[tile][step / 2];
+        multiply_tiles(sums[tile], left, right[step % 2 * 2], right[step % 2 * 2 + 1]);
+      }
+    }
+  }
+};
+
+template <int kTokens, int kTiles>
+DEVICE void hold(const float (&sums)[kTiles][4], int place) {
+  auto& held = shared<Partials<kTokens>>().sums[warp_index()][place];
+  UNROLLED for (int i = 0; i < 4 * kTiles; ++i) {
+    const int token = i / 4 * 8 + lane_index() % 4 * 2 + i % 2;
+    if (token < kTokens) held[token][lane_index() / 4 + i % 4 / 2 * 8] = sums[i / 4][i % 4];
+  }
+}
+
+// Sets each lane's rows of the operand, and the summaries. With one token the operand is made here.
+template <int kTokens, int kTiles>
+DEVICE void find_operand(const DecodeProductArguments& a, const Tokens& tokens, const Segment& segment,
+                         std::byte* own_operand, const uint16_t* (&rows)[kTiles]) {
+  auto& summaries = shared<Partials<kTokens>>().summaries;
+  const int lane = lane_index();
+  const int start = segment.first * kBlockColumns + lane % 4 * 8;
+  if constexpr (kTokens == 1) {
+    auto* operand = reinterpret_cast<uint16_t*>(own_operand);
+    const SegmentSummary summary =
+        prepare_segment(a.source, tokens.first / a.pairs_per_source_row, segment, operand);
+    if (lane == 0) summaries[0][warp_index()] = summary;
+    sync_warp();
+    rows[0] = operand + start;
+  } else {
+    if (lane < tokens.count)
+      summaries[lane][warp_index()] = a.summaries[(tokens.first + lane) * kSegments + warp_index()];
+    UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
+      const int64_t token = tokens.first + min(8 * tile + lane / 4, tokens.count - 1);
+      rows[tile] = a.operand + token * a.matrix.column_blocks * kBlockColumns + start;
+    }
+  }
+}
+
+template <typename Weights, int kTokens, int kStrips>
+DEVICE void multiply(const DecodeProductArguments& a) {
+  constexpr DecodeShape kShape{kTokens, kStrips};
+  constexpr int kTiles = (kTokens + 7) / 8;
+  constexpr int kHeldStrips = Partials<kTokens>::kStrips;
+  Tokens tokens{.first = static_cast<int>(blockIdx.y) * kTokens};
+  tokens.count = min(kTokens, *a.row_count * a.chosen - tokens.first);
+  // Weights are on their way before the input is ready, unless the input chooses them.
+  const bool awaits_first = tokens.count <= 0 || a.routes.data != nullptr;
+  if (awaits_first) {
+    await_inputs();
+    if (tokens.count <= 0) return;
+    tokens.expert = static_cast<int>(a.routes[tokens.first / a.chosen][tokens.first % a.chosen]);
+  }
+  const uint32_t groups = (a.matrix.strips + kStrips - 1) / kStrips;
+  const StripRange strips{
+      static_cast<int>(blockIdx.x * groups / gridDim.x) * kStrips,
+      min(static_cast<int>((blockIdx.x + 1) * groups / gridDim.x) * kStrips, a.matrix.strips)};
+  const Segment segment(a.matrix.column_blocks);
+  WeightStream<Weights, kStrips, kShape.depth(Weights::packing())> stream(a.matrix, tokens.expert, strips,
+                                                                          segment);
+  prefetch_weights(a, tokens.expert, strips);
+  if (!awaits_first) await_inputs();
+
+  const uint16_t* rows[kTiles];
+  find_operand<kTokens>(a, tokens, segment, dynamic_shared() + kShape.ring_bytes(Weights::packing()), rows);
+  OperandBlock<kTiles> coming;
+  if (kTokens > 1 && segment.count > 0) coming.read(rows, 0);
+  int held = 0;
+  for (int group = strips.first; group < strips.end; group += kStrips) {
+    float sums[kStrips][kTiles][4];
+    clear(sums);
+    ROLLED for (int block = 0; block < segment.count; ++block) {
+      // An operand in global memory is read a block ahead.
+      if (kTokens == 1) coming.read(rows, block);
+      const OperandBlock<kTiles> operand = coming;
+      if (kTokens > 1) coming.read(rows, block + 1 == segment.count ? 0 : block + 1);
+      UNROLLED for (int strip = 0; strip < kStrips; ++strip) operand.multiply(stream.next(), sums[strip]);
+    }
+    constexpr int kAtOnce = kStrips < kHeldStrips ? kStrips : kHeldStrips;
+    UNROLLED for (int first = 0; first < kStrips; first += kAtOnce) {
+      const int end = min(group + first + kAtOnce, strips.end);
+      if (end <= group + first) break;
+      UNROLLED for (int i = 0; i < kAtOnce; ++i) hold<kTokens>(sums[first + i], held + i);
+      held += end - (group + first);
+      if (held < kHeldStrips && end < strips.end) continue;
+      finish_strips<kTokens>(a, tokens, end - held, held);
+      held = 0;
+    }
+  }
+}
+
+}  // namespace
+
+SCORIA_KERNEL(decode_operand, DecodeProductArguments, kThreads, 1, prepare_operand)
+
+// With one token, the blocks of two successive kernels share a multiprocessor.
+#define SCORIA_DECODE_PRODUCT(name, Weights, shape, blocks) \
+  SCORIA_KERNEL(name, DecodeProductArguments, kThreads, blocks, multiply<Weights, shape.tokens, shape.strips>)
+#define SCORIA_DECODE_PRODUCTS(name, codes, bits)                     \
+  using name = Block<Codes::codes, bits>;                             \
+  SCORIA_DECODE_PRODUCT(decode_product_1_##name, name, kOneToken, 4)  \
+  SCORIA_DECODE_PRODUCT(decode_product_8_##name, name, kFewTokens, 2) \
+  SCORIA_DECODE_PRODUCT(decode_product_32_##name, name, kManyTokens, 1)
+SCORIA_EACH_PACKING(SCORIA_DECODE_PRODUCTS)
+
+}  // namespace scoria::cuda

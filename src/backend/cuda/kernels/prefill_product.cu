@@ -1,0 +1,75 @@
+// The operand of prompt rows, and their products on devices without Hopper's warpgroup instructions.
+#include "backend/cuda/kernels/prefill_product.cuh"
+
+namespace scoria::cuda {
+namespace {
+
+// A block's columns are stored in the order in which the matrix instruction meets the packed weights.
+DEVICE void prepare_operand(const PrefillProductArguments& a) {
+  const int row = blockIdx.x;
+  await_inputs();
+  if (row >= *a.row_count * a.chosen / a.pairs_per_source_row) return;
+  const int end = a.matrix.column_blocks * kBlockColumns;
+  const float* input = a.source.input[row];
+  const Extent extent = measure(a.source, input, 4 * thread_index(), end, 4 * kThreads);
+  const HalfScale scale = half_scale_for(reduce_block<kThreads>(extent.largest, Largest()));
+  const float squares = reduce_block<kThreads>(extent.squares, Sum());
+  if (thread_index() == 0) a.token_scales[row] = scale.down * norm_factor(a.source, squares);
+  for (int place = kLaneColumns * thread_index(); place < end; place += kLaneColumns * kThreads) {
+    const int step = place % kBlockColumns / kLaneColumns;
+    Words<4> halves[2];
+    UNROLLED for (int t = 0; t < 4; ++t) {
+      const Words<2> quad = narrowed(a.source, input, place + (t - step) * kLaneColumns + 4 * step, scale.up);
+      halves[0][t] = quad[0];
+      halves[1][t] = quad[1];
+    }
+    UNROLLED for (int half = 0; half < 2; ++half)
+        store(a.operand + int64_t{row} * end + place + 8 * half, halves[half]);
+  }
+}
+
+template <typename Weights>
+DEVICE void multiply(const PrefillProductArguments& a) {
+  using Tile = ProductTile<Weights, false>;
+  await_inputs();
+  const ExpertTile pairs = Tile::find(a);
+  if (pairs.pairs == 0) return;
+  const Tile tile(a, pairs);
+  const int lane = lane_index();
+  ROLLED for (int stage = 0; stage + 1 < Tile::kStages; ++stage) tile.start_loading(stage, stage);
+
+  TileSums sums;
+  clear(sums);
+  ROLLED for (int block = 0; block < a.matrix.column_blocks; ++block) {
+    const int stage = block % Tile::kStages;
+    await_copies<Tile::kStages - 2>();
+    sync_block();
+    tile.start_loading(block + Tile::kStages - 1, (block + Tile::kStages - 1) % Tile::kStages);
+    const Weights weights[kWarpStrips] = {tile.weights(stage, 0), tile.weights(stage, 1)};
+    UNROLLED for (int step = 0; step < 4; ++step) {
+      uint32_t left[kWarpStrips][4];
+      UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) weights[strip].expand(step, left[strip]);
+      UNROLLED for (int first = 0; first < kTileTokens / 8; first += 2) {
+        uint32_t right[4];
+        load_tiles(right, tile.operand(stage) +
+                              operand_offset(8 * first + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+        UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
+          multiply_tiles(sums[strip][first], left[strip], right[0], right[1]);
+          multiply_tiles(sums[strip][first + 1], left[strip], right[2], right[3]);
+        }
+      }
+    }
+  }
+  tile.finish(sums);
+}
+
+}  // namespace
+
+SCORIA_KERNEL(prefill_operand, PrefillProductArguments, kThreads, 4, prepare_operand)
+
+#define SCORIA_PREFILL_PRODUCT(name, codes, bits)                             \
+  SCORIA_KERNEL(prefill_product_##name, PrefillProductArguments, kThreads, 1, \
+                multiply<Block<Codes::codes, bits>>)
+SCORIA_EACH_PACKING(SCORIA_PREFILL_PRODUCT)
+
+}  // namespace scoria::cuda

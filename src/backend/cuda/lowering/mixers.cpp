@@ -1,0 +1,151 @@
+// The operations that look at other tokens.
+#include <algorithm>
+#include <numbers>
+
+#include "backend/cuda/lowering/operations.h"
+#include "base/error.h"
+#include "base/integers.h"
+
+namespace scoria::cuda {
+namespace {
+
+Turns turns_of(const StageList& list, const PlacedRotation& placed) {
+  return {list.scratch<Turn>(kTurns, placed.offset), static_cast<int>(placed.rotation.frequencies->size())};
+}
+
+void add_append(StageList& list, const AttentionArguments& a) {
+  const int heads =
+      (a.key.data != nullptr ? 2 * a.kv_heads : 0) + (a.prepared_queries != nullptr ? a.query_heads : 0);
+  if (heads > 0)
+    list.add({Module::decode_attention, "append_kv", ceil_div(heads * kWarp, kThreads), list.rows}, a);
+}
+
+void add_attention(StageList& list, const Launch& launch, const AttentionArguments& a) {
+  Stage& stage = list.add(launch, a);
+  stage.label = a.window == 0 ? "attention" : "windowed_attention";
+  stage.bytes_per_key = a.kv_heads * (a.head_size / kChunk) * sheet_pair_bytes(a.kv_bits) / kPageKeys;
+  stage.kv_kind = a.kind;
+}
+
+void add_decode_attention(StageList& list, AttentionArguments a) {
+  const Device& device = list.context.device;
+  const int head_blocks = a.kv_heads * ceil_div(a.query_heads / a.kv_heads, kDecodeHeads);
+  // Several rows may read one another's keys, and several blocks the same new one.
+  a.appends = a.key.data != nullptr && list.rows == 1 && head_blocks == a.kv_heads;
+  if (!a.appends) add_append(list, a);
+  const int resident = device.multiprocessors * device.settings.attention_blocks;
+  add_attention(list,
+                {.module = Module::decode_attention,
+                 .name = formatted("decode_attention_{}", a.kv_bits),
+                 .blocks = head_blocks,
+                 .rows = std::clamp(resident / head_blocks, 1, list.context.layout.limits.splits[a.kind]),
+                 .threads = kDecodeAttentionThreads,
+                 .shared_bytes = 2 * kDecodeHeads * a.head_size},
+                a);
+  list.add({Module::decode_attention, "attention_merge", a.query_heads * ceil_div(a.head_size, 4 * kWarp),
+            list.rows},
+           a);
+}
+
+void add_prefill_attention(StageList& list, AttentionArguments a) {
+  a.prepared_queries = list.scratch<uint16_t>(kOperand);
+  list.operand.reset();
+  add_append(list, a);
+  const auto suits = [&](const PrefillAttentionShape& shape) {
+    return shape.head_size == 0 ? a.head_size % shape.slice == 0 : a.head_size == shape.head_size;
+  };
+  int index = 0;
+  while (!suits(prefill_attention_shape(index))) ++index;
+  const PrefillAttentionShape shape = prefill_attention_shape(index);
+  add_attention(list,
+                {.module = Module::prefill_attention,
+                 .name = formatted("prefill_attention_{}", index),
+                 .blocks = a.query_heads * (a.head_size / shape.slice),
+                 .rows = std::min(list.rows / kTileRows + list.context.layout.limits.runs, list.rows),
+                 .threads = shape.threads(),
+                 .shared_bytes = shape.shared_bytes(a.head_size)},
+                a);
+  if (a.kv_bits != 16)
+    list.add(list.by_quads(Module::prefill_attention, "unmix_outputs", a.query_heads * a.head_size), a);
+}
+
+}  // namespace
+
+void add_turns(StageList& list) {
+  for (const PlacedRotation& placed : list.context.layout.rotations) {
+    const TurnsArguments arguments{.pass = list.pass,
+                                   .frequencies = list.constant(placed.rotation.frequencies),
+                                   .axes = list.context.weights.constant(placed.rotation.axes),
+                                   .turns = turns_of(list, placed)};
+    list.add({Module::rows, "turns", ceil_div(list.rows * arguments.turns.pairs, kThreads)}, arguments);
+  }
+}
+
+void lower(StageList& list, const graph::Attention& op) {
+  const Layout& layout = list.context.layout;
+  const graph::KvState& state = list.graph.states[op.state];
+  const AttentionArguments arguments{
+      .pass = list.pass,
+      .query = list[op.query],
+      .key = list[op.key],
+      .value = list[op.value],
+      .output = list[op.output],
+      .query_norm = list.norm(op.query_norm),
+      .key_norm = list.norm(op.key_norm),
+      .value_norm = list.norm(op.value_norm),
+      .turns = op.rotation ? turns_of(list, *layout.find(*op.rotation)) : Turns{},
+      .sinks = list.constant(op.sinks),
+      .partials = list.scratch<float>(kSplitPartials),
+      .page_offset = layout.page_offsets[op.state],
+      .kind = static_cast<int>(kind_of(state)),
+      .window = state.window,
+      .head_size = state.head_size,
+      .query_heads = list.graph[op.query].width / state.head_size,
+      .kv_heads = state.heads,
+      .kv_bits = state.bits,
+      .scale = op.scale * std::numbers::log2e_v<float>};
+  list.role == Role::generated ? add_decode_attention(list, arguments)
+                               : add_prefill_attention(list, arguments);
+}
+
+void lower(StageList& /*list*/, const graph::Rope& /*op*/) {
+  invariant(false, "rope has been folded into attention");
+}
+
+void lower(StageList& list, const graph::Convolution& op) {
+  const int width = list.graph[op.input].width;
+  list.add({Module::recurrent, "convolution", ceil_div(width, kThreads), list.rows},
+           ConvolutionArguments{.pass = list.pass,
+                                .input = list[op.input],
+                                .output = list[op.output],
+                                .weights = list.constant(op.weights),
+                                .state_offset = list.context.layout.state_offsets[op.state],
+                                .width = width,
+                                .taps = op.taps,
+                                .silu = op.silu});
+}
+
+void lower(StageList& list, const graph::GatedDelta& op) {
+  const graph::DeltaHeads& heads = op.heads;
+  Stage& stage = list.add({.module = Module::recurrent,
+                           .name = heads.key_size <= 128 ? "gated_delta_128" : "gated_delta_256",
+                           .blocks = heads.value_heads * heads.value_size / kDeltaRows,
+                           .rows = std::min(list.rows, list.context.layout.limits.runs),
+                           .threads = kDeltaThreads},
+                          DeltaArguments{.pass = list.pass,
+                                         .input = list[op.input],
+                                         .decay = list[op.decay],
+                                         .strength = list[op.strength],
+                                         .output = list[op.output],
+                                         .decay_rates = list.constant(op.decay_rates),
+                                         .decay_biases = list.constant(op.decay_biases),
+                                         .state_offset = list.context.layout.state_offsets[op.state],
+                                         .key_heads = heads.key_heads,
+                                         .value_heads = heads.value_heads,
+                                         .key_size = heads.key_size,
+                                         .value_size = heads.value_size,
+                                         .epsilon = graph::kDeltaEpsilon});
+  stage.label = "gated_delta";
+}
+
+}  // namespace scoria::cuda

@@ -1,0 +1,68 @@
+// Cuts rows into passes and submits them. A pass is one kernel that fetches its records, and one graph from
+// the embedding to the sampled tokens.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "backend/cuda/lowering/lowering.h"
+#include "backend/cuda/pass_writer.h"
+
+namespace scoria::cuda {
+
+class PassRunner {
+ public:
+  // Lowers the graph for every bucket. Its pinned memory comes from `memory`.
+  PassRunner(const LoweringContext& context, Stream& stream, const SequenceMemory& sequences, Memory& memory);
+
+  // The step's segments of one role.
+  void run(Step step, Role role, const StepExchange& exchange);
+  void sample(std::span<const OutputRecord> outputs);
+
+  void start_profile() { profile_.emplace(); }
+  std::vector<KernelTime> finish_profile();
+
+ private:
+  static constexpr int kPassesInFlight = 4;
+
+  struct Slot {
+    Pass records;
+    Event fetched;
+  };
+
+  // Bucket sizes. Without rows, the pass only samples.
+  struct Shape {
+    Role role;
+    int rows;
+    int outputs;
+
+    // NOLINTNEXTLINE(modernize-use-nullptr): the linter misreads the generated comparison
+    auto operator<=>(const Shape&) const = default;
+  };
+
+  struct Replay {
+    std::vector<const Stage*> stages;
+    Recording recording;
+  };
+
+  void begin();
+  void submit(Role role);
+  Replay& replay_for(const Shape& shape);
+  void run_profiled(std::span<const Stage* const> stages, Role role);
+
+  const Device& device_;
+  const Layout& layout_;
+  Stream& stream_;
+  const Pass device_records_;
+  const Stage fetch_;
+  std::map<std::pair<Role, int>, std::vector<Stage>> bodies_;
+  std::map<int, std::vector<Stage>> heads_;
+  std::map<int, std::vector<Stage>> samplers_;
+  std::map<Shape, Replay> replays_;  // each recorded when it is first needed
+  std::vector<Slot> slots_;
+  int slot_ = 0;
+  PassWriter writer_;
+  std::optional<std::vector<KernelTime>> profile_;
+};
+
+}  // namespace scoria::cuda

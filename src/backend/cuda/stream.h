@@ -1,0 +1,57 @@
+// The queue in which the device takes its work.
+#pragma once
+
+#include <span>
+
+#include "backend/cuda/memory.h"
+#include "backend/cuda/stage.h"
+
+namespace scoria::cuda {
+
+class Event {
+ public:
+  explicit Event(const Device& device, bool is_timed = false);
+
+  // Returns at once if it was never marked.
+  void wait() const;
+  double seconds_since(const Event& earlier) const;
+
+ private:
+  friend class Stream;
+  Owned<CUevent, &Driver::cuEventDestroy> handle_;
+};
+
+using Recording = Owned<CUgraphExec, &Driver::cuGraphExecDestroy>;
+
+class Stream {
+ public:
+  explicit Stream(const Device& device);
+  ~Stream();
+  Stream(const Stream&) = delete;
+  Stream& operator=(const Stream&) = delete;
+
+  // `arguments` replace the stage's.
+  void launch(const Stage& stage, const void* arguments = nullptr);
+  // Each but the first may start while the one before it runs.
+  void launch(std::span<const Stage* const> stages);
+  Recording record(std::span<const Stage* const> stages);
+  void replay(const Recording& recording);
+
+  void fill(const Region& region, uint8_t byte);
+  // Pinned memory is read or written later. Other memory has been read by the time that `upload` returns.
+  void upload(const void* from, const Region& to);
+  void download(const Region& from, void* to);
+
+  void mark(const Event& event);
+  void finish();
+  // The same for destructors, which have nobody to tell of a failure.
+  void drain() noexcept;
+
+ private:
+  void launch(const Stage& stage, const void* arguments, bool overlaps);
+
+  const Device& device_;
+  CUstream handle_ = nullptr;
+};
+
+}  // namespace scoria::cuda
