@@ -5,6 +5,7 @@ option(SCORIA_BUILD_TESTS "Build the tests" ON)
 set(SCORIA_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize")
 
 include(cmake/targets.cmake)
+set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 find_package(nlohmann_json REQUIRED)
 

@@ -192,7 +192,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("config", type=Path, help="a bare config file, such as those in bench/configs")
-    parser.add_argument("--device", default="cpu", help="cpu, vulkan or vulkan:N (default: %(default)s)")
+    parser.add_argument("--device", default="cpu", help="cpu, vulkan[:N] or cuda[:N] (default: %(default)s)")
     parser.add_argument("--tokens", type=int, default=2048, help="default: %(default)s")
     parser.add_argument(
         "--few-layers", action="store_true", help="keep one layer of each kind, at full width"

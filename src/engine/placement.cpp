@@ -245,8 +245,7 @@ Placement place(const Model& model, const EngineOptions& options, const Model* d
 
   std::optional<Placement> nearest;
   const auto shortfall = [](const Placement& p) { return p.memory.needed_bytes - p.memory.limit_bytes; };
-  for (const DeviceDescription& device : available_devices()) {
-    if (device.rank < 0) continue;
+  for (const DeviceDescription& device : automatic_devices()) {
     try {
       Placement placement = place(model, options, open_backend(device.id, backend_options), draft);
       if (placement.memory.fits()) return placement;

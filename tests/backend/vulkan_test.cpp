@@ -13,6 +13,7 @@
 #include "base/system.h"
 #include "graph/builder.h"
 #include "support/errors.h"
+#include "support/scoped_variable.h"
 #include "support/temporary_folder.h"
 
 namespace scoria::testing {
@@ -56,19 +57,6 @@ class SilentValidation final : public ::testing::Environment {
 };
 
 const auto* const kSilentValidation = ::testing::AddGlobalTestEnvironment(new SilentValidation);
-
-class ScopedVariable {
- public:
-  ScopedVariable(const char* name, const std::string& value)
-      : name_(name), before_(environment_variable(name)) {
-    setenv(name, value.c_str(), 1);
-  }
-  ~ScopedVariable() { setenv(name_, before_.value_or("").c_str(), 1); }
-
- private:
-  const char* name_;
-  std::optional<std::string> before_;
-};
 
 class VulkanLimits : public ::testing::Test {
  protected:

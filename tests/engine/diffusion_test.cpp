@@ -9,6 +9,7 @@
 #include "engine/transcript.h"
 #include "support/errors.h"
 #include "support/residue.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -46,12 +47,7 @@ class DenoisingOn : public Denoising, public ::testing::WithParamInterface<std::
  protected:
   void SetUp() override {
     options.device = GetParam();
-    try {
-      inspect(options);
-    } catch (const Error& error) {
-      if (options.device == "cpu") throw;
-      GTEST_SKIP() << error.what();
-    }
+    if (lacks_device(options.device)) GTEST_SKIP() << "there is no such device";
   }
 };
 
@@ -79,7 +75,7 @@ TEST_P(DenoisingOn, HasTheSameBitsInAnyBatchWithFreshOrDirtyBuffers) {
   EXPECT_EQ(again.usage.cached_tokens, 64);
 }
 
-INSTANTIATE_TEST_SUITE_P(, DenoisingOn, ::testing::Values("cpu", "vulkan"),
+INSTANTIATE_TEST_SUITE_P(, DenoisingOn, ::testing::Values("cpu", "vulkan", "cuda"),
                          [](const auto& test) { return test.param; });
 
 TEST_F(Denoising, LeavesNothingOfATenant) {

@@ -13,6 +13,7 @@
 #include "engine/core.h"
 #include "engine/measurement.h"
 #include "engine/speculation/head_drafter.h"
+#include "support/devices.h"
 
 namespace scoria {
 namespace {
@@ -73,16 +74,14 @@ json trace(const json& job) {
           {"rounds", rounds}};
 }
 
-bool lacks_device(const json& job) {
-  return job.at("device") == "vulkan" && std::ranges::count(list_devices(), "vulkan:0", &DeviceInfo::id) == 0;
-}
+
 
 }  // namespace
 }  // namespace scoria
 
 int main() try {
   const auto job = nlohmann::json::parse(std::cin);
-  std::cout << (scoria::lacks_device(job) ? nlohmann::json{{"no_device", true}} : scoria::trace(job)) << '\n';
+  std::cout << (scoria::testing::lacks_device(job.at("device").get<std::string>()) ? nlohmann::json{{"no_device", true}} : scoria::trace(job)) << '\n';
 } catch (const std::exception& error) {
   std::cerr << "draft_trace: " << error.what() << '\n';
   return 1;

@@ -8,6 +8,7 @@
 #include "engine/transcript.h"
 #include "support/errors.h"
 #include "support/residue.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -47,12 +48,7 @@ class Seeing : public ::testing::TestWithParam<std::tuple<std::string, std::stri
     options.max_context = 320;
     options.max_batch = 4;
     options.max_image_tokens = 40;
-    try {
-      inspect(options);
-    } catch (const Error& error) {
-      if (options.device == "cpu") throw;
-      GTEST_SKIP() << error.what();
-    }
+    if (lacks_device(options.device)) GTEST_SKIP() << "there is no such device";
   }
 
   Engine open() const {
@@ -180,7 +176,7 @@ std::string test_name(const ::testing::TestParamInfo<Seeing::ParamType>& test) {
 }
 
 const auto kFamilies = ::testing::Values("qwen3_5_moe", "gemma4");
-INSTANTIATE_TEST_SUITE_P(, Seeing, ::testing::Combine(kFamilies, ::testing::Values("cpu", "vulkan")),
+INSTANTIATE_TEST_SUITE_P(, Seeing, ::testing::Combine(kFamilies, ::testing::Values("cpu", "vulkan", "cuda")),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(, SeeingOnCpu, ::testing::Combine(kFamilies, ::testing::Values("cpu")), test_name);
 

@@ -10,6 +10,7 @@
 #include "engine/tiny_model.h"
 #include "engine/transcript.h"
 #include "scoria/engine.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -20,12 +21,7 @@ class Invariance : public ::testing::TestWithParam<std::tuple<std::string, std::
     options.device = std::get<1>(GetParam());
     options.threads = 2;
     options.max_context = 256;
-    try {
-      inspect(options);
-    } catch (const Error& error) {
-      if (options.device == "reference") throw;
-      GTEST_SKIP() << error.what();
-    }
+    if (lacks_device(options.device)) GTEST_SKIP() << "there is no such device";
   }
 
   // A budget with room for `pages`.
@@ -250,7 +246,7 @@ TEST_P(FamilyInvariance, InBatchesOnPrefixesAndAfterPreemption) {
     const std::vector<Transcript> expected_kept = cold(engine, kept);
     const std::vector<Transcript> expected_rewritten = cold(engine, rewritten);
     EXPECT_EQ(engine.generate(first).tokens, reply);
-    EXPECT_GE(run_together(engine, kept, expected_kept), options.device == "vulkan" ? 32 : 96);
+    EXPECT_GE(run_together(engine, kept, expected_kept), options.device == "vulkan" || options.device == "cuda" ? 32 : 96);
     EXPECT_EQ(run_together(engine, rewritten, expected_rewritten), 32);
     for (int i = 0; i < 6; ++i) engine.generate(scored(random_tokens(159, 30 + i), 1));
     EXPECT_EQ(run_together(engine, kept, expected_kept), 0) << "evicted";
@@ -282,7 +278,7 @@ std::string test_name(const ::testing::TestParamInfo<Invariance::ParamType>& tes
   return std::get<1>(test.param) + "_" + std::get<0>(test.param);
 }
 
-const auto kDevices = ::testing::Values("reference", "cpu", "vulkan");
+const auto kDevices = ::testing::Values("reference", "cpu", "vulkan", "cuda");
 INSTANTIATE_TEST_SUITE_P(, Invariance, ::testing::Combine(::testing::Values("qwen3", "llama"), kDevices),
                          test_name);
 INSTANTIATE_TEST_SUITE_P(

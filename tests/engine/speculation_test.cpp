@@ -13,6 +13,7 @@
 #include "engine/transcript.h"
 #include "support/errors.h"
 #include "support/residue.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -104,9 +105,7 @@ class Speculation : public ::testing::TestWithParam<std::tuple<std::string, std:
  protected:
   void SetUp() override {
     options.device = std::get<1>(GetParam());
-    if (options.device != "vulkan") return;
-    if (std::ranges::count(list_devices(), "vulkan:0", &DeviceInfo::id) == 0)
-      GTEST_SKIP() << "no Vulkan device";
+    if (lacks_device(options.device)) GTEST_SKIP() << "there is no such device";
   }
 
   std::vector<Transcript> plain(Engine& engine) {
@@ -209,11 +208,8 @@ const auto kOnCpu = ::testing::Combine(
     ::testing::Values("cpu"));
 INSTANTIATE_TEST_SUITE_P(, Speculation, kOnCpu, test_name);
 INSTANTIATE_TEST_SUITE_P(, SpeculationOnHost, kOnCpu, test_name);
-INSTANTIATE_TEST_SUITE_P(Other, Speculation,
-                         ::testing::Values(std::tuple("lfm2", "reference"),
-                                           std::tuple("qwen3_5_moe", "vulkan"),
-                                           std::tuple(kHeads[0], "vulkan"), std::tuple(kHeads[1], "vulkan")),
-                         test_name);
+INSTANTIATE_TEST_SUITE_P(Reference, Speculation, ::testing::Values(std::tuple("lfm2", "reference")), test_name);
+INSTANTIATE_TEST_SUITE_P(Gpu, Speculation, ::testing::Combine(::testing::Values("qwen3_5_moe", kHeads[0], kHeads[1]), ::testing::Values("vulkan", "cuda")), test_name);
 
 // Any wrong row, page, seed or penalty in the draft model would make it differ from its twin.
 TEST(DraftModel, ACopyOfTheModelIsAlwaysRight) {

@@ -9,6 +9,7 @@
 #include "engine/hash_device.h"
 #include "engine/tiny_model.h"
 #include "support/residue.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -38,12 +39,7 @@ class Residue : public ::testing::TestWithParam<std::tuple<std::string, std::str
     options.device = std::get<1>(GetParam());
     options.max_context = 256;
     options.max_batch = 2;
-    try {
-      inspect(options);
-    } catch (const Error& error) {
-      if (options.device == "cpu") throw;
-      GTEST_SKIP() << error.what();
-    }
+    if (lacks_device(options.device)) GTEST_SKIP() << "there is no such device";
   }
 
   // Poison stands for whatever a driver leaves in new memory.
@@ -85,7 +81,7 @@ TEST_P(Residue, IsGoneOnceTheCacheIsDroppedUnlessWipingIsOff) {
 
 INSTANTIATE_TEST_SUITE_P(, Residue,
                          ::testing::Combine(::testing::Values("qwen3_5_moe", "gemma4"),
-                                            ::testing::Values("cpu", "vulkan")),
+                                            ::testing::Values("cpu", "vulkan", "cuda")),
                          [](const auto& test) {
                            return std::get<0>(test.param) + "_" + std::get<1>(test.param);
                          });

@@ -80,7 +80,7 @@ def compared(prepared, run_trace):
         assert result.returncode == 0, result.stderr
         trace = json.loads(result.stdout)
         if "no_device" in trace:
-            pytest.skip("no Vulkan device")
+            pytest.skip(f"there is no {device} device")
         rounds = trace["rounds"]
         assert trace["cached_tokens"] == 64
         assert trace["accepted"] > 5
@@ -110,7 +110,7 @@ def test_reference_guesses_alike(case, compared):
 
 
 @pytest.mark.parametrize("case", ["qwen3_5", "gemma4_assistant"])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow), "cuda"])
 def test_device_guesses_alike(device, case, compared):
     divergence = mean_kl(*compared(case, device))
     print(f"\n{case} {device}: mean KL {divergence:.1e}")

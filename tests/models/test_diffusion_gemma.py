@@ -101,7 +101,7 @@ def test_reference_matches_transformers(form, prepared, run_scoria):
 
 @pytest.mark.parametrize(
     ("device", "form"),
-    [("cpu", "hf"), ("cpu", "mlx4"), ("vulkan", "mlx4"), pytest.param("vulkan", "hf", marks=pytest.mark.slow)],
+    [("cpu", "hf"), ("cpu", "mlx4"), ("vulkan", "mlx4"), pytest.param("vulkan", "hf", marks=pytest.mark.slow), ("cuda", "hf"), ("cuda", "mlx4")],
 )
 def test_device_matches_transformers(device, form, prepared, run_scoria):
     folder, (prompt_logits, logits, soft) = prepared(form)

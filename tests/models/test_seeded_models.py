@@ -171,7 +171,7 @@ def test_reference_routes_by_the_whole_hidden_state(name, tmp_path, scoria_logit
 @pytest.mark.parametrize(
     ("device", "name"),
     [
-        *(("cpu", name) for name in CASES),
+        *((device, name) for device in ("cpu", "cuda") for name in CASES),
         *(
             pytest.param("vulkan", name, marks=[] if name in QUICK_ON_VULKAN else pytest.mark.slow)
             for name in CASES

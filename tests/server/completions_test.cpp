@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "server/fixture.h"
 #include "text/utf8.h"
+#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -191,10 +192,7 @@ class Invariance : public ServerTest,
 
 TEST_P(Invariance, LogprobsAreByteIdenticalWhoeverElseIsServed) {
   const auto [family, device_id] = GetParam();
-  const std::vector<DeviceInfo> devices = list_devices();
-  if (std::ranges::none_of(devices, [&](const DeviceInfo& d) { return d.id.starts_with(device_id); })) {
-    GTEST_SKIP() << "there is no " << device_id << " device";
-  }
+  if (lacks_device(device_id)) GTEST_SKIP() << "there is no such device";
   const TinyModel checkpoint(family);
   EngineOptions& engine = options.pool.models[0].engine;
   engine.model = checkpoint.path();
@@ -239,7 +237,7 @@ TEST_P(Invariance, LogprobsAreByteIdenticalWhoeverElseIsServed) {
 
 INSTANTIATE_TEST_SUITE_P(Http, Invariance,
                          ::testing::Combine(::testing::Values("llama", "qwen3"),
-                                            ::testing::Values("cpu", "vulkan")));
+                                            ::testing::Values("cpu", "vulkan", "cuda")));
 
 }  // namespace
 }  // namespace scoria::testing

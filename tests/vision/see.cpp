@@ -20,6 +20,7 @@
 #include "models/model.h"
 #include "scoria/engine.h"
 #include "vision/vision.h"
+#include "support/devices.h"
 
 namespace scoria {
 namespace {
@@ -121,8 +122,7 @@ int main() try {
               : job.at("job") == "logits" ? logits(job)
                                           : features(job);
     } catch (const Error& error) {
-      const bool lacks_device = job.value("device", "") == "vulkan" && error.kind() == ErrorKind::not_found;
-      reply = {{lacks_device ? "no_device" : "error", error.what()}};
+      reply = {{testing::lacks_device(job.value("device", "cpu")) ? "no_device" : "error", error.what()}};
     }
     std::cout << reply << '\n' << std::flush;
   }

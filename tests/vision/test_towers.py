@@ -22,7 +22,7 @@ from vision.tiny_towers import BEGIN, CONFIGS, END, IMAGE, is_gemma, picture, sa
 # Scaled down and up, thin, and at a tie in Qwen's rounding.
 SIZES = [(200, 200), (640, 360), (90, 300), (33, 20), (80, 112), (1200, 40)]
 # Of the relative error in features. The CPU keeps keys and values in f16, and Vulkan all operands.
-BOUNDS = {"reference": 1e-3, "cpu": 2e-3, "vulkan": 5e-3}
+BOUNDS = {"reference": 1e-3, "cpu": 2e-3, "vulkan": 5e-3, "cuda": 5e-3}
 INTEGER_BOUND = 3e-2  # where activations are rounded to 8 bits
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")  # mlx-vlm's audio processor
@@ -108,11 +108,12 @@ def test_features(see, checkpoint, reference, name, device):
 
 
 @pytest.mark.parametrize("name", ["qwen3_5-large", pytest.param("gemma4-e", marks=pytest.mark.slow), pytest.param("gemma4-large", marks=pytest.mark.slow)])
-def test_features_on_vulkan(see, checkpoint, reference, name):
+@pytest.mark.parametrize("device", ["vulkan", "cuda"])
+def test_features_on_a_gpu(see, checkpoint, reference, name, device):
     image = picture(160, 96)
     small = {} if is_gemma(name) else {"max_image_tokens": 16}  # fewer kernels to compile
-    found = see.features(saved(image), model=checkpoint(name), device="vulkan", **small)
-    assert_close(found, reference_features(reference(name), name, image), BOUNDS["vulkan"])
+    found = see.features(saved(image), model=checkpoint(name), device=device, **small)
+    assert_close(found, reference_features(reference(name), name, image), BOUNDS[device])
 
 
 def test_the_tower_of_diffusion_gemma(see, tmp_path):
@@ -186,8 +187,9 @@ def test_logits(see, checkpoint, reference, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["gemma4-large", "qwen3_5"])
-def test_logits_on_vulkan(see, checkpoint, reference, name):
-    check_logits(see, checkpoint(name), reference(name), name, device="vulkan")
+@pytest.mark.parametrize("device", ["vulkan", "cuda"])
+def test_logits_on_a_gpu(see, checkpoint, reference, name, device):
+    check_logits(see, checkpoint(name), reference(name), name, device=device)
 
 
 @pytest.mark.parametrize("name", CONFIGS)

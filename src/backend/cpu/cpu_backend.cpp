@@ -16,6 +16,16 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
+const Kernels& kernels_called(std::string_view given) {
+  const std::string name = given.empty() ? environment_variable("SCORIA_CPU").value_or("") : std::string(given);
+  std::string names;
+  for (const Kernels& kernels : supported_kernels()) {
+    if (name.empty() || kernels.name == name) return kernels;
+    names += (names.empty() ? "" : ", ") + std::string(kernels.name);
+  }
+  fail(ErrorKind::unsupported, "this processor has no kernels called {}; SCORIA_CPU may be {}", printable(name), names);
+}
+
 DeviceDescription describe(const Kernels& kernels) {
   char name[100] = {};
   return {.id = "cpu",
@@ -76,7 +86,7 @@ std::vector<std::string> instruction_sets() {
 }
 
 DeviceDescription describe_device() {
-  return describe(supported_kernels().front());
+  return describe(kernels_called({}));
 }
 
 std::unique_ptr<Backend> open_backend(const BackendOptions& options, std::string_view instruction_set) {
@@ -85,12 +95,7 @@ std::unique_ptr<Backend> open_backend(const BackendOptions& options, std::string
          options.threads, kMaxThreads);
   }
   const int threads = options.threads > 0 ? options.threads : usable_cores();
-  for (const Kernels& kernels : supported_kernels()) {
-    if (instruction_set.empty() || kernels.name == instruction_set) {
-      return std::make_unique<CpuBackend>(kernels, threads, options.poison_memory);
-    }
-  }
-  fail(ErrorKind::unsupported, "this processor has no kernels called {}", printable(instruction_set));
+  return std::make_unique<CpuBackend>(kernels_called(instruction_set), threads, options.poison_memory);
 }
 
 }  // namespace scoria::cpu

@@ -13,7 +13,7 @@ std::vector<std::string> instruction_sets();
 
 DeviceDescription describe_device();
 
-// Without an instruction set, takes the fastest.
+// Without an instruction set, takes the one that SCORIA_CPU names, or else the fastest.
 std::unique_ptr<Backend> open_backend(const BackendOptions& options, std::string_view instruction_set = {});
 
 }  // namespace scoria::cpu
