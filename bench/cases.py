@@ -118,7 +118,9 @@ def gpu_targets(device: str, kernels: str) -> list[Target]:
     return [
         Target("Vulkan", device, ON_A_GPU),
         *(
-            Target(f"Vulkan {tier}", device, ON_A_LOWER_TIER, {"SCORIA_VULKAN": f"tier={tier}"}, has_peer=False)
+            Target(
+                f"Vulkan {tier}", device, ON_A_LOWER_TIER, {"SCORIA_VULKAN": f"tier={tier}"}, has_peer=False
+            )
             for tier in lower
         ),
     ]

@@ -24,7 +24,10 @@ def bar(y: int, share: float, colour: str, label: str) -> list[str]:
 def chart(results: list[Result]) -> str:
     shapes = [text(16, 26, "Decoding, in tokens a second", 'font-size="16" font-weight="bold"')]
     for x, colour, name in ((LEFT + 90, OURS, "Scoria"), (LEFT + 170, PEER, "llama.cpp")):
-        shapes += [f'<rect x="{x}" y="15" width="{BAR}" height="{BAR}" fill="{colour}"/>', text(x + 17, 26, name)]
+        shapes += [
+            f'<rect x="{x}" y="15" width="{BAR}" height="{BAR}" fill="{colour}"/>',
+            text(x + 17, 26, name),
+        ]
     y, place = 36, ""
     for result in sorted(results, key=lambda row: [other.place for other in results].index(row.place)):
         if not result.share or not result.peer_decode:

@@ -31,7 +31,9 @@ class Peer(Protocol):
 
 def run_scoria(program: Path, arguments: list[str], variables: dict[str, str]) -> Any:
     command = [str(program), *arguments, "--json"]
-    return json.loads(subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE).stdout)
+    return json.loads(
+        subprocess.run(command, env=os.environ | variables, check=True, stdout=subprocess.PIPE).stdout
+    )
 
 
 def targets(program: Path) -> list[Target]:
@@ -69,21 +71,31 @@ def gguf_for(case: Case, folder: Path) -> Path:
     return gguf
 
 
-def measure(target: Target, case: Case, peer: Peer | None, folder: Path, options: argparse.Namespace) -> results.Result:
+def measure(
+    target: Target, case: Case, peer: Peer | None, folder: Path, options: argparse.Namespace
+) -> results.Result:
     flags = [*case.flags, f"--device={target.device}", f"--num-trials={options.trials}"]
     flags += [f"--threads={target.threads}"] if target.threads else []
     ours = run_scoria(options.scoria, ["benchmark", *flags], target.variables)
-    figures = (round(ours[key], 3) for key in ("prompt_tps", "generation_tps", "bandwidth_share", "peak_memory_gb"))
+    figures = (
+        round(ours[key], 3) for key in ("prompt_tps", "generation_tps", "bandwidth_share", "peak_memory_gb")
+    )
     result = results.Result(ours["device_name"].strip(), target.name, case.name, *figures)
     if peer and peer.can_run(case):
         theirs = peer.time(case, gguf_for(case, folder), target.threads)
-        result.peer, result.peer_prefill, result.peer_decode = peer.name, round(theirs.prefill, 3), round(theirs.decode, 3)
+        result.peer, result.peer_prefill, result.peer_decode = (
+            peer.name,
+            round(theirs.prefill, 3),
+            round(theirs.decode, 3),
+        )
     return result
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", type=re.compile, default="", metavar="REGEX", help="the rows that it is found in")
+    parser.add_argument(
+        "--only", type=re.compile, default="", metavar="REGEX", help="the rows that it is found in"
+    )
     parser.add_argument("--list", action="store_true", help="print the rows, and run none")
     parser.add_argument("--draw", action="store_true", help="only write the tables and the chart")
     parser.add_argument("--vulkan-peer", type=Path, metavar="FOLDER", help="of a Vulkan build's llama-bench")

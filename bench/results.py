@@ -56,7 +56,11 @@ def table_row(result: Result) -> str:
     def beside(ours: float, peer: float | None) -> list[str]:
         return [speed(ours), speed(peer), f"{ours / peer:.2f}"] if peer else [speed(ours), "", ""]
 
-    cells = [result.case, *beside(result.prefill, result.peer_prefill), *beside(result.decode, result.peer_decode)]
+    cells = [
+        result.case,
+        *beside(result.prefill, result.peer_prefill),
+        *beside(result.decode, result.peer_decode),
+    ]
     cells.append(f"{result.share:.0%}" if result.share else "")
     cells.append(f"{result.memory_gb:.2f} GB" if result.memory_gb else "")
     return f"| {' | '.join(cells)} |"
@@ -68,7 +72,10 @@ def tables(results: list[Result]) -> str:
         rows = [result for result in results if result.place == place]
         peers = " and ".join(dict.fromkeys(row.peer for row in rows if row.peer))
         lines += [f"### {place}", ""] + ([f"The peer is {peers}.", ""] if peers else [])
-        lines += ["| Model | Prefill | Peer | Ratio | Decode | Peer | Ratio | Share | Memory |", "| --- " * 9 + "|"]
+        lines += [
+            "| Model | Prefill | Peer | Ratio | Decode | Peer | Ratio | Share | Memory |",
+            "| --- " * 9 + "|",
+        ]
         lines += [*map(table_row, rows), ""]
     return "\n".join(lines) + "\n"
 

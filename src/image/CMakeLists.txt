@@ -1,5 +1,5 @@
-find_package(JPEG REQUIRED)
-find_package(PNG REQUIRED)
+find_package(JPEG REQUIRED GLOBAL)
+find_package(PNG REQUIRED GLOBAL)
 find_path(WEBP_INCLUDE_DIR webp/demux.h REQUIRED)
 find_library(WEBP_LIBRARY webp REQUIRED)
 find_library(WEBP_DEMUX_LIBRARY webpdemux REQUIRED)

@@ -21,7 +21,12 @@ from support import tiny_model
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")  # mlx-vlm's audio processor
 
-FLAGS = {"bits": "--q-bits", "group_size": "--q-group-size", "mode": "--q-mode", "recipe": "--quant-predicate"}
+FLAGS = {
+    "bits": "--q-bits",
+    "group_size": "--q-group-size",
+    "mode": "--q-mode",
+    "recipe": "--quant-predicate",
+}
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +133,9 @@ def test_dequantizing_gives_mlxs_values(settings, published, convert):
     assert len(modules) > 20
     for name, module in modules.items():
         parts = module["weight"], module["scales"], module.get("biases")
-        expected = mlx_checkpoints.dequantize(*parts, mode=module.mode, bits=module.bits, group_size=module.group_size)
+        expected = mlx_checkpoints.dequantize(
+            *parts, mode=module.mode, bits=module.bits, group_size=module.group_size
+        )
         torch.testing.assert_close(actual[f"{name}.weight"], expected, atol=1e-6, rtol=1e-6)
     assert "quantization" not in (floats / "config.json").read_text()
     assert mx.isfinite(mlx_logits(floats)).all()

@@ -33,7 +33,11 @@ def zeros(folder, vocabulary):
     header, end = {}, 0
     for name, shape in tiny_model.shapes().items():
         shape = [vocabulary if size == tiny_model.VOCABULARY else size for size in shape]
-        header[name] = {"dtype": "F32", "shape": shape, "data_offsets": [end, end := end + 4 * math.prod(shape)]}
+        header[name] = {
+            "dtype": "F32",
+            "shape": shape,
+            "data_offsets": [end, end := end + 4 * math.prod(shape)],
+        }
     text = json.dumps(header).encode()
     weights = struct.pack("<Q", len(text)) + text
     tiny_model.write(folder, tiny_model.files(vocab_size=vocabulary) | {"model.safetensors": weights})
@@ -111,7 +115,8 @@ def test_a_write_that_fails_leaves_nothing(scoria, tiny, target):
 
 
 @pytest.mark.parametrize(
-    ("value", "flags", "cause"), [(math.nan, ["-q"], "a NaN"), (1e6, ["--dtype", "float16"], "range of float16")]
+    ("value", "flags", "cause"),
+    [(math.nan, ["-q"], "a NaN"), (1e6, ["--dtype", "float16"], "range of float16")],
 )
 def test_a_value_that_cannot_be_converted_leaves_nothing(value, flags, cause, scoria, tmp_path, target):
     files = tiny_model.files()
@@ -134,7 +139,10 @@ def test_a_signal_leaves_no_checkpoint(number, scoria, tiny, tmp_path, target):
             assert time.monotonic() < deadline
             time.sleep(0.001)
         process.send_signal(signal.SIGSTOP)
-        if not (staging / "model.safetensors").exists() or (staging / "model.safetensors.index.json").exists():
+        if (
+            not (staging / "model.safetensors").exists()
+            or (staging / "model.safetensors.index.json").exists()
+        ):
             process.kill()
             pytest.skip("the conversion of 2 GB finished before it could be stopped")
         assert "another process is writing" in scoria.error(*flags)

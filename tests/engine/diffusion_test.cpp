@@ -7,9 +7,9 @@
 #include "engine/core.h"
 #include "engine/hash_device.h"
 #include "engine/transcript.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/residue.h"
-#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {

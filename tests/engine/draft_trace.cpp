@@ -74,14 +74,15 @@ json trace(const json& job) {
           {"rounds", rounds}};
 }
 
-
-
 }  // namespace
 }  // namespace scoria
 
 int main() try {
   const auto job = nlohmann::json::parse(std::cin);
-  std::cout << (scoria::testing::lacks_device(job.at("device").get<std::string>()) ? nlohmann::json{{"no_device", true}} : scoria::trace(job)) << '\n';
+  std::cout << (scoria::testing::lacks_device(job.at("device").get<std::string>())
+                    ? nlohmann::json{{"no_device", true}}
+                    : scoria::trace(job))
+            << '\n';
 } catch (const std::exception& error) {
   std::cerr << "draft_trace: " << error.what() << '\n';
   return 1;

@@ -246,7 +246,8 @@ TEST_P(FamilyInvariance, InBatchesOnPrefixesAndAfterPreemption) {
     const std::vector<Transcript> expected_kept = cold(engine, kept);
     const std::vector<Transcript> expected_rewritten = cold(engine, rewritten);
     EXPECT_EQ(engine.generate(first).tokens, reply);
-    EXPECT_GE(run_together(engine, kept, expected_kept), options.device == "vulkan" || options.device == "cuda" ? 32 : 96);
+    EXPECT_GE(run_together(engine, kept, expected_kept),
+              options.device == "vulkan" || options.device == "cuda" ? 32 : 96);
     EXPECT_EQ(run_together(engine, rewritten, expected_rewritten), 32);
     for (int i = 0; i < 6; ++i) engine.generate(scored(random_tokens(159, 30 + i), 1));
     EXPECT_EQ(run_together(engine, kept, expected_kept), 0) << "evicted";

@@ -11,9 +11,9 @@
 #include "engine/speculation/head_drafter.h"
 #include "engine/speculation/prompt_lookup.h"
 #include "engine/transcript.h"
+#include "support/devices.h"
 #include "support/errors.h"
 #include "support/residue.h"
-#include "support/devices.h"
 
 namespace scoria::testing {
 namespace {
@@ -208,8 +208,12 @@ const auto kOnCpu = ::testing::Combine(
     ::testing::Values("cpu"));
 INSTANTIATE_TEST_SUITE_P(, Speculation, kOnCpu, test_name);
 INSTANTIATE_TEST_SUITE_P(, SpeculationOnHost, kOnCpu, test_name);
-INSTANTIATE_TEST_SUITE_P(Reference, Speculation, ::testing::Values(std::tuple("lfm2", "reference")), test_name);
-INSTANTIATE_TEST_SUITE_P(Gpu, Speculation, ::testing::Combine(::testing::Values("qwen3_5_moe", kHeads[0], kHeads[1]), ::testing::Values("vulkan", "cuda")), test_name);
+INSTANTIATE_TEST_SUITE_P(Reference, Speculation, ::testing::Values(std::tuple("lfm2", "reference")),
+                         test_name);
+INSTANTIATE_TEST_SUITE_P(Gpu, Speculation,
+                         ::testing::Combine(::testing::Values("qwen3_5_moe", kHeads[0], kHeads[1]),
+                                            ::testing::Values("vulkan", "cuda")),
+                         test_name);
 
 // Any wrong row, page, seed or penalty in the draft model would make it differ from its twin.
 TEST(DraftModel, ACopyOfTheModelIsAlwaysRight) {

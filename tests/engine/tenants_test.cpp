@@ -8,8 +8,8 @@
 #include "engine/core.h"
 #include "engine/hash_device.h"
 #include "engine/tiny_model.h"
-#include "support/residue.h"
 #include "support/devices.h"
+#include "support/residue.h"
 
 namespace scoria::testing {
 namespace {

@@ -65,7 +65,9 @@ def run_trace(build):
     def run(model, head, device):
         job = {"model": str(model), "head": head and str(head), "device": device}
         text = json.dumps(job | {"prompts": PROMPTS, "max_tokens": MAX_TOKENS})
-        return subprocess.run([build / "tests/draft_trace"], input=text, capture_output=True, text=True, check=False)
+        return subprocess.run(
+            [build / "tests/draft_trace"], input=text, capture_output=True, text=True, check=False
+        )
 
     return run
 

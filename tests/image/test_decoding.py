@@ -11,7 +11,9 @@ from vision.driven import Refused, See
 from vision.tiny_towers import picture, saved
 
 PICTURE = picture(67, 45)
-TRANSLUCENT = Image.merge("RGBA", (*PICTURE.split(), picture(67, 45, 1).getchannel(0).point(lambda x: 3 * x - 256)))
+TRANSLUCENT = Image.merge(
+    "RGBA", (*PICTURE.split(), picture(67, 45, 1).getchannel(0).point(lambda x: 3 * x - 256))
+)
 FORMATS = ["PNG", "JPEG", "WEBP"]
 
 
@@ -30,12 +32,22 @@ def png(width, height, depth, colour_type, rows, interlaced=False):
     header = struct.pack(">IIBBBBB", width, height, depth, colour_type, 0, 0, interlaced)
     data = zlib.compress(b"".join(b"\0" + row.tobytes() for row in rows))
     chunks = [b"IHDR" + header, b"IDAT" + data, b"IEND"]
-    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    framed = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
 def interlaced_png(values):
-    passes = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
+    passes = [
+        (0, 0, 8, 8),
+        (0, 4, 8, 8),
+        (4, 0, 8, 4),
+        (0, 2, 4, 4),
+        (2, 0, 4, 2),
+        (0, 1, 2, 2),
+        (1, 0, 2, 1),
+    ]
     rows = [row for y, x, down, across in passes for row in values[y::down, x::across]]
     return png(values.shape[1], values.shape[0], 8, 2, rows, interlaced=True)
 

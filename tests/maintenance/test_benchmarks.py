@@ -17,7 +17,9 @@ def test_the_tables_and_the_chart_follow_the_record(tmp_path):
     shutil.copy(ROOT / "docs/benchmarks.md", tmp_path)
     matrix("--draw", "--docs", tmp_path)
     for name in ("benchmarks.md", "speed.svg"):
-        assert (tmp_path / name).read_text() == (ROOT / "docs" / name).read_text(), "run bench/matrix.py --draw"
+        assert (tmp_path / name).read_text() == (ROOT / "docs" / name).read_text(), (
+            "run bench/matrix.py --draw"
+        )
 
 
 def test_rows_can_be_chosen(build):

@@ -37,7 +37,9 @@ class MtpReference:
     def __init__(self, folder):
         self.model = load_reference(folder)
         self.head = Qwen3_5MTPDraftModel(
-            Qwen3_5MTPConfig.from_dict({"text_config": json.loads((folder / "config.json").read_text())["text_config"]})
+            Qwen3_5MTPConfig.from_dict(
+                {"text_config": json.loads((folder / "config.json").read_text())["text_config"]}
+            )
         )
         stored = mx.load(str(folder / "model.safetensors"))
         own = {name: values.astype(mx.float32) for name, values in stored.items() if name.startswith("mtp.")}
@@ -53,7 +55,9 @@ class MtpReference:
         for count in range(len(guesses)):
             embedded = trunk.embed_tokens(torch.tensor([known + guesses[:count]]))
             positions = mx.arange(embedded.shape[1])[None]
-            output = self.head._forward_hidden(mx.array(embedded.numpy()), mx.array(hidden.numpy()), None, positions)
+            output = self.head._forward_hidden(
+                mx.array(embedded.numpy()), mx.array(hidden.numpy()), None, positions
+            )
             hidden = torch.cat([hidden, torch.from_numpy(np.array(output[:, -1:]))], dim=1)
         return self.model.lm_head(hidden[0, len(known) :])
 

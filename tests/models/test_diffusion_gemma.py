@@ -54,7 +54,9 @@ def prepared(tmp_path_factory):
 
     @functools.cache
     def prepare(form):
-        folder = write_checkpoint("diffusion_gemma", tmp_path_factory.mktemp(form), free_routing=form == "free")
+        folder = write_checkpoint(
+            "diffusion_gemma", tmp_path_factory.mktemp(form), free_routing=form == "free"
+        )
         model = load_reference(folder)
         if form == "mlx4":
             restore_published_keys("diffusion_gemma", folder)
@@ -90,7 +92,9 @@ def test_reference_matches_transformers(form, prepared, run_scoria):
     assert relative_error(logits[first], found_logits[first]) < REFERENCE_BOUND
     # Soft embeddings use the table in bf16, which rounds a quantized one by up to 2^-8 of each weight.
     bound = 2**-7 if form == "mlx4" else REFERENCE_BOUND
-    print(f"\n{form}: logits {relative_error(logits, found_logits):.1e}, soft {relative_error(soft, found_soft):.1e}")
+    print(
+        f"\n{form}: logits {relative_error(logits, found_logits):.1e}, soft {relative_error(soft, found_soft):.1e}"
+    )
     assert relative_error(soft[first], found_soft[first]) < bound
     assert relative_error(logits, found_logits) < bound
 
@@ -101,7 +105,14 @@ def test_reference_matches_transformers(form, prepared, run_scoria):
 
 @pytest.mark.parametrize(
     ("device", "form"),
-    [("cpu", "hf"), ("cpu", "mlx4"), ("vulkan", "mlx4"), pytest.param("vulkan", "hf", marks=pytest.mark.slow), ("cuda", "hf"), ("cuda", "mlx4")],
+    [
+        ("cpu", "hf"),
+        ("cpu", "mlx4"),
+        ("vulkan", "mlx4"),
+        pytest.param("vulkan", "hf", marks=pytest.mark.slow),
+        ("cuda", "hf"),
+        ("cuda", "mlx4"),
+    ],
 )
 def test_device_matches_transformers(device, form, prepared, run_scoria):
     folder, (prompt_logits, logits, soft) = prepared(form)
@@ -115,13 +126,17 @@ def test_device_matches_transformers(device, form, prepared, run_scoria):
     assert soft_error < (2 * bound) ** 0.5 / TEMPERATURE
 
 
-@pytest.mark.parametrize("lost", ["encoder.language_model.layers.0.layer_scalar", "self_conditioning.down_proj.weight"])
+@pytest.mark.parametrize(
+    "lost", ["encoder.language_model.layers.0.layer_scalar", "self_conditioning.down_proj.weight"]
+)
 def test_the_bounds_would_catch_a_mistake(lost, prepared, run_scoria, tmp_path):
     source, (_, logits, _) = prepared("free")
     folder = shutil.copytree(source, tmp_path / "edited")
     stored = safetensors.torch.load((folder / "model.safetensors").read_bytes())
     (name,) = (name for name in stored if name.endswith(lost))
     # The decoder's scalar in place of the encoder's, or no self-conditioning.
-    stored[name] = stored["model.decoder.layers.0.layer_scalar"].clone() if "scalar" in name else 0 * stored[name]
+    stored[name] = (
+        stored["model.decoder.layers.0.layer_scalar"].clone() if "scalar" in name else 0 * stored[name]
+    )
     safetensors.torch.save_file(stored, folder / "model.safetensors")
     assert relative_error(logits, run_scoria(folder, "reference")[1]) > 100 * REFERENCE_BOUND

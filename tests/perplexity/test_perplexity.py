@@ -21,7 +21,9 @@ def log_probabilities(model, opening=()):
     step = LENGTH - len(opening)
     sequences = [[*opening, *TEXT[start : start + step]] for start in range(0, len(TEXT), step)]
     rows = torch.cat([reference_logits(model, tokens)[:-1] for tokens in sequences])
-    return rows.double().log_softmax(-1), torch.tensor([token for tokens in sequences for token in tokens[1:]])
+    return rows.double().log_softmax(-1), torch.tensor(
+        [token for tokens in sequences for token in tokens[1:]]
+    )
 
 
 def losses(rows, tokens):
@@ -36,7 +38,9 @@ def standard_error(values):
 def measure(scoria):
     def run(model, *flags, device="reference", text=TEXT):
         where = ["--model", model, "--device", device, "--threads", 1]
-        return scoria.json("perplexity", *where, "--file", "-", "--sequence-length", LENGTH, *flags, input=text)
+        return scoria.json(
+            "perplexity", *where, "--file", "-", "--sequence-length", LENGTH, *flags, input=text
+        )
 
     return run
 
@@ -73,7 +77,9 @@ def test_every_sequence_begins_with_bos(tiny_checkpoint, tmp_path, measure):
 def test_divergence_of_a_quantized_model_matches_transformers(tiny_checkpoint, scoria, tmp_path, measure):
     folder = tiny_checkpoint("llama")
     scoria.output("convert", "--hf-path", folder, "--mlx-path", tmp_path / "q", "-q", "--dtype", "bfloat16")
-    scoria.output("convert", "--hf-path", tmp_path / "q", "--mlx-path", tmp_path / "d", "-d", "--dtype", "float32")
+    scoria.output(
+        "convert", "--hf-path", tmp_path / "q", "--mlx-path", tmp_path / "d", "-d", "--dtype", "float32"
+    )
     baseline, tokens = log_probabilities(load_reference(folder))
     rows, _ = log_probabilities(load_reference(tmp_path / "d"))
     divergences = (baseline.exp() * (baseline - rows)).sum(-1)
@@ -104,7 +110,9 @@ def test_an_endless_text_and_the_table(tiny, scoria):
         flags = ["--model", tiny, "--baseline", tiny, "--device", "cpu", "--file", "-", "--num-samples", 2]
         output = scoria.output("perplexity", *flags, input=None, stdin=source.stdout)
         source.kill()
-    assert re.search(r"Tokens +1022, in sequences of up to 512\nPerplexity +[\d.]+ ± [\d.]+ \(\+0.00%\)\n", output)
+    assert re.search(
+        r"Tokens +1022, in sequences of up to 512\nPerplexity +[\d.]+ ± [\d.]+ \(\+0.00%\)\n", output
+    )
 
 
 def test_errors(tiny, scoria, tmp_path):

@@ -5,8 +5,8 @@
 
 #include "base/error.h"
 #include "server/fixture.h"
-#include "text/utf8.h"
 #include "support/devices.h"
+#include "text/utf8.h"
 
 namespace scoria::testing {
 namespace {

@@ -19,8 +19,8 @@
 #include "image/resize.h"
 #include "models/model.h"
 #include "scoria/engine.h"
-#include "vision/vision.h"
 #include "support/devices.h"
+#include "vision/vision.h"
 
 namespace scoria {
 namespace {

@@ -29,7 +29,9 @@ def data_url(content):
 
 def asking(*urls, role="user"):
     parts = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
-    messages = [{"role": role, "content": [{"type": "text", "text": "a"}, *parts, {"type": "text", "text": "b"}]}]
+    messages = [
+        {"role": role, "content": [{"type": "text", "text": "a"}, *parts, {"type": "text", "text": "b"}]}
+    ]
     return {"messages": messages, "max_tokens": 8, "temperature": 0, "logprobs": True}
 
 
@@ -77,7 +79,9 @@ class Host(http.server.ThreadingHTTPServer):
 
 @pytest.fixture(scope="module")
 def scoria(build, tmp_path_factory):
-    return Program(build / "bin" / "scoria", tmp_path_factory.mktemp("home"), HF_HUB_OFFLINE="1", HF_TOKEN="hf_x")
+    return Program(
+        build / "bin" / "scoria", tmp_path_factory.mktemp("home"), HF_HUB_OFFLINE="1", HF_TOKEN="hf_x"
+    )
 
 
 @pytest.fixture(scope="module")
@@ -110,7 +114,14 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trusting(scoria, model, host, folder):
-    flags = ["--allow-image-host", host.authority, "--allow-image-folder", folder / "allowed", "--image-timeout", 300]
+    flags = [
+        "--allow-image-host",
+        host.authority,
+        "--allow-image-folder",
+        folder / "allowed",
+        "--image-timeout",
+        300,
+    ]
     with Server(scoria, "--model", model, *MODEL_FLAGS, *flags, "--receipt-key", folder / "key") as started:
         yield started
 
@@ -123,7 +134,9 @@ def test_an_image_stands_where_its_part_does(server):
 
 def test_the_answer_depends_on_the_pixels_alone(server):
     assert scores(server, data_url(CAT)) != scores(server, data_url(DOG))
-    assert scores(server, data_url(CAT)) == scores(server, data_url(saved(picture(96, 64, 1), "WEBP", lossless=True)))
+    assert scores(server, data_url(CAT)) == scores(
+        server, data_url(saved(picture(96, 64, 1), "WEBP", lossless=True))
+    )
 
 
 def test_the_apis_agree_on_images_in_questions_and_results(server):
@@ -148,7 +161,11 @@ def test_the_apis_agree_on_images_in_questions_and_results(server):
         {"type": "function_call_output", "call_id": "1", "output": [dog, padding]},
     ]
     again = client.responses.create(model="m", input=items, max_output_tokens=1).usage
-    assert again.input_tokens == usage.prompt_tokens == client.responses.input_tokens.count(input=items).input_tokens
+    assert (
+        again.input_tokens
+        == usage.prompt_tokens
+        == client.responses.input_tokens.count(input=items).input_tokens
+    )
     assert again.input_tokens_details.cached_tokens > past_the_images
 
     client = anthropic.Anthropic(base_url=server.url, api_key="none")
@@ -168,7 +185,9 @@ def test_what_the_model_cannot_see_becomes_a_placeholder(scoria, server, model):
     def text(on, body):
         return on.json("/detokenize", {"tokens": on.json("/tokenize", body)["tokens"]})["prompt"]
 
-    assert "a\n[image omitted: this model sees only those of users" in text(server, asking("?", role="system"))
+    assert "a\n[image omitted: this model sees only those of users" in text(
+        server, asking("?", role="system")
+    )
     with Server(scoria, "--model", model, *MODEL_FLAGS, "--no-vision") as blind:
         assert "a\n[image omitted: this model reads only text]\nb" in text(blind, asking("?"))
 
@@ -223,7 +242,14 @@ def test_other_hosts_are_never_reached(trusting, host):
 
 def test_other_files_look_like_missing_ones(trusting, host, folder):
     allowed = (folder / "allowed").as_uri()
-    names = ["/none.png", "/link.png", "/../allowed-not/a%20cat.png", "-not/a%20cat.png", "/a%20cat.png%00", ""]
+    names = [
+        "/none.png",
+        "/link.png",
+        "/../allowed-not/a%20cat.png",
+        "-not/a%20cat.png",
+        "/a%20cat.png%00",
+        "",
+    ]
     assert len({refusal(trusting, allowed + name) for name in names}) == 1
     assert "malformed" in refusal(trusting, f"{host.url}/redirect?{allowed}/a%20cat.png")
 
@@ -241,16 +267,33 @@ def test_a_receipt_binds_the_image(scoria, trusting, model, host, folder, tmp_pa
     asks = {"Scoria-Receipt": "true"}
     assert "a receipt covers only the request's body" in refusal(trusting, host.url + "/cat", **asks)
     body, other_body = asking(data_url(CAT)), asking(data_url(DOG))
-    honest, other = (json.loads(trusting.json(CHAT, each, **asks)["receipt"]["statement"]) for each in [body, other_body])
+    honest, other = (
+        json.loads(trusting.json(CHAT, each, **asks)["receipt"]["statement"]) for each in [body, other_body]
+    )
     (tmp_path / "request").write_text(json.dumps(body))
 
     def verify(statement, *flags):
         text = json.dumps(statement)
         (tmp_path / "message").write_text("scoria receipt\n" + text)
-        signing = ["openssl", "pkeyutl", "-sign", "-rawin", "-inkey", folder / "key", "-in", tmp_path / "message"]
+        signing = [
+            "openssl",
+            "pkeyutl",
+            "-sign",
+            "-rawin",
+            "-inkey",
+            folder / "key",
+            "-in",
+            tmp_path / "message",
+        ]
         signature = subprocess.run(signing, check=True, capture_output=True).stdout
         (tmp_path / "receipt").write_text(json.dumps({"statement": text, "signature": signature.hex()}))
-        evidence = [tmp_path / "receipt", "--public-key", folder / "public", "--request", tmp_path / "request"]
+        evidence = [
+            tmp_path / "receipt",
+            "--public-key",
+            folder / "public",
+            "--request",
+            tmp_path / "request",
+        ]
         return ["verify", *evidence, "--model", model, *MODEL_FLAGS, *flags]
 
     assert scoria.json(*verify(honest))["replay"] == "exact"

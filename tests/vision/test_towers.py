@@ -47,7 +47,9 @@ def reference(checkpoint):
 def processed(name, images, **settings):
     """The model's arguments for these images."""
     if not is_gemma(name):
-        return dict(Qwen2VLImageProcessorPil(**tiny_towers.QWEN_PROCESSOR | settings)(images, return_tensors="pt"))
+        return dict(
+            Qwen2VLImageProcessorPil(**tiny_towers.QWEN_PROCESSOR | settings)(images, return_tensors="pt")
+        )
     inputs = Gemma4ImageProcessorPil(**tiny_towers.GEMMA_PROCESSOR | settings)(images, return_tensors="pt")
     return {key: inputs[key] for key in ["pixel_values", "image_position_ids"]}
 
@@ -92,7 +94,11 @@ def test_pixels(see, checkpoint, name):
 @pytest.mark.parametrize("name", ["gemma4-e", "qwen3_5"])
 def test_the_usual_sizes_need_no_processor_config(see, checkpoint, tmp_path, name):
     folder = shutil.copytree(checkpoint(name), tmp_path / name, ignore=shutil.ignore_patterns("*processor_*"))
-    usual = {"max_soft_tokens": 280} if is_gemma(name) else {"size": {"shortest_edge": 1 << 16, "longest_edge": 1 << 21}}
+    usual = (
+        {"max_soft_tokens": 280}
+        if is_gemma(name)
+        else {"size": {"shortest_edge": 1 << 16, "longest_edge": 1 << 21}}
+    )
     for image in [picture(100, 70), picture(2000, 1100)]:
         found = see.pixels(saved(image), model=folder)
         np.testing.assert_array_equal(found, reference_pixels(name, image, **usual))
@@ -107,7 +113,14 @@ def test_features(see, checkpoint, reference, name, device):
         assert_close(found, reference_features(reference(name), name, image), BOUNDS[device])
 
 
-@pytest.mark.parametrize("name", ["qwen3_5-large", pytest.param("gemma4-e", marks=pytest.mark.slow), pytest.param("gemma4-large", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "qwen3_5-large",
+        pytest.param("gemma4-e", marks=pytest.mark.slow),
+        pytest.param("gemma4-large", marks=pytest.mark.slow),
+    ],
+)
 @pytest.mark.parametrize("device", ["vulkan", "cuda"])
 def test_features_on_a_gpu(see, checkpoint, reference, name, device):
     image = picture(160, 96)
@@ -135,7 +148,10 @@ def test_a_tower_that_is_stored_quantized(see, checkpoint, tmp_path):
     for name in [name for name, values in tensors.items() if "visual" in name and values.ndim == 2]:
         parts = mx.quantize(tensors[name], group_size=64, bits=4)
         model.state_dict()[name].copy_(dequantize(*parts, group_size=64, bits=4))
-        tensors |= {name.replace("weight", key): part for key, part in zip(["weight", "scales", "biases"], parts, strict=True)}
+        tensors |= {
+            name.replace("weight", key): part
+            for key, part in zip(["weight", "scales", "biases"], parts, strict=True)
+        }
     (folder / "model.safetensors").unlink()
     mx.save_safetensors(str(folder / "model.safetensors"), tensors)
     edit_config(folder, lambda settings: settings.update(quantization={"group_size": 64, "bits": 4}))
@@ -204,7 +220,10 @@ def test_mlx_checkpoints(see, checkpoint, reference, tmp_path, name):
     edit_config(source, restore_published_keys)
     convert(source, tmp_path / "mlx", "mlx-vlm", quantize=False)
     tiny_model.write(tmp_path / "mlx", {"tokenizer.json": (source / "tokenizer.json").read_bytes()})
-    assert any(key.startswith("vision_tower.") for key in safetensors.torch.load_file(tmp_path / "mlx" / "model.safetensors"))
+    assert any(
+        key.startswith("vision_tower.")
+        for key in safetensors.torch.load_file(tmp_path / "mlx" / "model.safetensors")
+    )
     for size in SIZES[1:3]:
         image = picture(*size)
         found = see.features(saved(image), model=tmp_path / "mlx", device="cpu")

@@ -17,13 +17,15 @@ namespace {
 constexpr int kMaxThreads = 1024;
 
 const Kernels& kernels_called(std::string_view given) {
-  const std::string name = given.empty() ? environment_variable("SCORIA_CPU").value_or("") : std::string(given);
+  const std::string name =
+      given.empty() ? environment_variable("SCORIA_CPU").value_or("") : std::string(given);
   std::string names;
   for (const Kernels& kernels : supported_kernels()) {
     if (name.empty() || kernels.name == name) return kernels;
     names += (names.empty() ? "" : ", ") + std::string(kernels.name);
   }
-  fail(ErrorKind::unsupported, "this processor has no kernels called {}; SCORIA_CPU may be {}", printable(name), names);
+  fail(ErrorKind::unsupported, "this processor has no kernels called {}; SCORIA_CPU may be {}",
+       printable(name), names);
 }
 
 DeviceDescription describe(const Kernels& kernels) {

@@ -36,7 +36,11 @@ def test_its_files_need_no_key_and_parse_no_markup(scripted):
         with scripted.send("/" if file.name == "index.html" else f"/page/{file.name}") as response:
             assert (response.status, response.read()) == (200, file.read_bytes())
         policy = response.headers["content-security-policy"]
-        assert "default-src 'none'" in policy and "require-trusted-types-for" in policy and "unsafe" not in policy
+        assert (
+            "default-src 'none'" in policy
+            and "require-trusted-types-for" in policy
+            and "unsafe" not in policy
+        )
         assert not re.search(r"(inner|outer|Adjacent)HTML|DOMParser|eval\(|document\.write", file.read_text())
     scripted.json("/page/absent.js", status=404)
 
@@ -147,7 +151,9 @@ def test_the_model_settings_and_images_reach_the_request(tab):
     tab.reload()
     tab.page.get_by_label("Model").select_option("<b>other</b>")
     files = [picture((4096, 64), "jpeg"), picture((5, 5), "png"), picture((7, 9), "bmp")]
-    tab.page.set_input_files("#image-files", [*files, {"name": "a.png", "mimeType": "image/png", "buffer": b"no"}])
+    tab.page.set_input_files(
+        "#image-files", [*files, {"name": "a.png", "mimeType": "image/png", "buffer": b"no"}]
+    )
     expect(tab.page.locator("#notice")).to_contain_text("a.png is not an image")
     tab.button("Remove image 2").click()
     tab.talk("Look", "I see")
@@ -157,7 +163,9 @@ def test_the_model_settings_and_images_reach_the_request(tab):
     assert request["messages"][0] == {"role": "system", "content": "Be brief."}
     *images, text = request["messages"][-1]["content"]
     assert text == {"type": "text", "text": "Look"}
-    sent = [Image.open(io.BytesIO(base64.b64decode(part["image_url"]["url"].split(",")[1]))) for part in images]
+    sent = [
+        Image.open(io.BytesIO(base64.b64decode(part["image_url"]["url"].split(",")[1]))) for part in images
+    ]
     assert [(image.format, image.size) for image in sent] == [("JPEG", (2048, 32)), ("PNG", (7, 9))]
     tab.page.reload()
     expect(tab.page.locator(".user img").last).to_have_js_property("naturalWidth", 7)
@@ -260,7 +268,16 @@ FUZZ = r"""async (pieces) => {
 
 
 def test_random_marks_and_floods(tab):
-    pieces = [*"*_`[]()|>#-\\ \n\n!<a\u2028", "**", "~~", "```", "1. ", "|-|\n", "](https://a.test)", "](javascript:1)"]
+    pieces = [
+        *"*_`[]()|>#-\\ \n\n!<a\u2028",
+        "**",
+        "~~",
+        "```",
+        "1. ",
+        "|-|\n",
+        "](https://a.test)",
+        "](javascript:1)",
+    ]
     assert_harmless(tab.page.evaluate_handle(FUZZ, pieces))
 
 
@@ -280,7 +297,8 @@ VERSION_1 = {
     "leaf": "b",
     "messages": [
         MESSAGE | {"id": "a", "parent": "", "created": 1, "role": "user", "content": "Old", "figures": {}},
-        MESSAGE | {"id": "b", "parent": "a", "created": 2, "role": "assistant", "content": "Yes", "figures": {}},
+        MESSAGE
+        | {"id": "b", "parent": "a", "created": 2, "role": "assistant", "content": "Yes", "figures": {}},
     ],
 }
 
@@ -418,7 +436,9 @@ def test_nothing_overflows_and_every_control_has_a_name(name, options, open_tab)
     assert tab.page.evaluate(fits)
     expect(tab.button("Regenerate")).to_be_in_viewport()
     expect(tab.box).to_be_in_viewport()
-    controls = re.findall(r"- (?:button|textbox|combobox|link|img)\b(.*)", tab.page.locator("body").aria_snapshot())
+    controls = re.findall(
+        r"- (?:button|textbox|combobox|link|img)\b(.*)", tab.page.locator("body").aria_snapshot()
+    )
     assert controls and all(rest.startswith(' "') for rest in controls), controls
     if folder := os.environ.get("SCORIA_TEST_SCREENSHOTS"):
         tab.page.screenshot(path=Path(folder, f"{name}.png"))

@@ -101,7 +101,7 @@ class ProductTile {
 
   static DEVICE TileToken* tokens() {
     constexpr int kBytes = PrefillShape{kUsesWarpgroups}.shared_bytes(Weights::packing());
- return reinterpret_cast<TileToken*>(dynamic_shared() + kBytes) - kTileTokens;
+    return reinterpret_cast<TileToken*>(dynamic_shared() + kBytes) - kTileTokens;
   }
 
   DEVICE int existing_strip(int strip) const { return min(first_strip_ + strip, a_.matrix.strips - 1); }
