@@ -1,6 +1,7 @@
 #include "backend/cuda/pass_runner.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 

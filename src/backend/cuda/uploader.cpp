@@ -1,6 +1,7 @@
 #include "backend/cuda/uploader.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/integers.h"
 #include "checkpoint/matrix_views.h"

@@ -1,6 +1,7 @@
 // Products with weights. For experts, generated rows take each pair of a row and an expert by itself, and
 // prompt rows are grouped by expert first.
 #include <algorithm>
+#include <utility>
 
 #include "backend/cuda/lowering/operations.h"
 #include "base/error.h"
