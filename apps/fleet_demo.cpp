@@ -1,5 +1,6 @@
 #include "apps/fleet_demo.h"
 
+#include <algorithm>
 #include <deque>
 #include <limits>
 

@@ -8,6 +8,7 @@
 #include <string>
 
 #include "fleet/credentials.h"
+#include "scoria/error.h"
 
 namespace scoria::fleet {
 

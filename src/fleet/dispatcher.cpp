@@ -1,6 +1,7 @@
 #include "fleet/dispatcher.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.h"
 #include "engine/stall_probe.h"

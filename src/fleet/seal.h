@@ -1,6 +1,8 @@
 // Encrypts what passes through the broker, under secrets that the broker does not have.
 #pragma once
 
+#include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>

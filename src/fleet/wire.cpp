@@ -3,6 +3,7 @@
 #include <boost/pfr/core.hpp>
 #include <cstring>
 #include <limits>
+#include <utility>
 
 #include "base/error.h"
 #include "fleet/messages.h"

@@ -1,6 +1,7 @@
 #include "fleet/worker.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "fleet/subjects.h"

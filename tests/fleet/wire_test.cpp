@@ -136,7 +136,7 @@ TEST(WireVersion1, StaysReadable) {
   const std::string sampling = sized("\x01\0\0\0\x3F"s + std::string(7, '\0') + "\x01\xAC\x02");
   const std::string request = sized("\0"s + chat + "\x01\x12" + sampling + "\x01" + sized("end") + "\x01");
   const auto order = decode<Order>(sized("\x05\0"s + sized(sized("hash") + request + "\x02\x02\x03")));
-  const Run& run = std::get<Run>(order.body);
+  const auto& run = std::get<fleet::Run>(order.body);
   EXPECT_EQ(order.id, 5);
   EXPECT_EQ(run.hash, "hash");
   EXPECT_EQ(run.tokens, (std::vector<Token>{1, -2}));
