@@ -16,7 +16,7 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
-const Kernels& kernels_called(std::string_view given) {
+Kernels kernels_called(std::string_view given) {
   const std::string name =
       given.empty() ? environment_variable("SCORIA_CPU").value_or("") : std::string(given);
   std::string names;
