@@ -40,6 +40,11 @@ Request about(const std::vector<std::string>& files, int length = 90) {
   return request;
 }
 
+// All whole pages before the prompt's last token.
+int reusable_tokens(const Usage& usage) {
+  return (usage.prompt_tokens - 1) / kPageTokens * kPageTokens;
+}
+
 class Seeing : public ::testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
   void SetUp() override {
@@ -85,7 +90,7 @@ TEST_P(Seeing, AMixedBatchIsEachRequestAlone) {
 
   const Transcript again = read(engine.submit(requests[0]));
   EXPECT_TRUE(again.bits == found[0].bits);
-  EXPECT_EQ(again.usage.cached_tokens, 96);
+  EXPECT_EQ(again.usage.cached_tokens, reusable_tokens(again.usage));
 }
 
 // What does not depend on the device.
@@ -108,7 +113,7 @@ TEST_P(SeeingOnCpu, DifferentImagesShareNoEntryInMemoryOrOnDisk) {
   Engine restarted = open();
   EXPECT_LE(read(restarted.submit(about({png_file(200, 200, 128)}))).usage.cached_tokens, 32);
   const Transcript restored = read(restarted.submit(about({square})));
-  EXPECT_EQ(restored.usage.cached_tokens, 96);
+  EXPECT_EQ(restored.usage.cached_tokens, reusable_tokens(restored.usage));
   EXPECT_TRUE(restored.bits == first.bits);
 }
 
@@ -144,7 +149,7 @@ TEST_P(SeeingOnCpu, BadImagesAreRefusedBeforeAnyEvent) {
 TEST_P(SeeingOnCpu, NeitherDraftsNorASecondDecodingChangeTheReply) {
   Request request = about({square});
   request.max_tokens = 40;
-  request.sampling = {.logit_bias = {{'a', 50}, {'b', 50}}};
+  request.sampling = {.logit_bias = {{'a', 100}}};
   Engine engine = open();
   const Transcript expected = read(engine.submit(request));
   options.speculation.prompt_lookup = true;

@@ -102,19 +102,22 @@ Segment HeadDrafter::next_guess(const Sequence& sequence) {
       .pages = sequence.pages,
       .outputs = clustered_ ? 0 : 1,
       .keep_logits = watcher_ && !clustered_,
-      .sampling = sampling_for_guess(sequence, vocabulary_, slot.edits),
       .window_pages = sequence.window_pages,
       .position_shift = slot.position_shift,
       .inputs = slot.input,
       .features = slot.features};
-  // An MTP head's rows stand where the model's will, and those overwrite them.
-  if (keeps_kv_) return segment;
-  // An assistant's all stand at the last row that has KV, and turn as the newest token does. Each must still
-  // draw the noise of its own position.
-  const int behind = sequence.draft.count + 1;
-  segment.start -= behind;
-  segment.position_shift += 1;
-  segment.sampling.seed = seed_ahead(segment.sampling.seed, behind);
+  slot.sampling = sampling_for_guess(sequence, vocabulary_, slot.edits);
+  // An MTP head's rows stand where the model's will, and those overwrite them. An assistant's all stand at
+  // the last row that has KV, and turn as the newest token does. Each must still draw the noise of its own
+  // position.
+  if (!keeps_kv_) {
+    const int behind = sequence.draft.count + 1;
+    segment.start -= behind;
+    segment.position_shift += 1;
+    slot.sampling.seed = seed_ahead(slot.sampling.seed, behind);
+  }
+  // With clusters the host samples, and the graph's logits are not the vocabulary's.
+  if (!clustered_) segment.sampling = slot.sampling;
   return segment;
 }
 
@@ -130,7 +133,7 @@ bool HeadDrafter::take_guess(Sequence& sequence, const Segment& segment, const O
       watched.assign(vocabulary_, -INFINITY);
       for (const auto& [token, logit] : candidates) watched[token] = logit;
     }
-    guess = {.token = sample_among(candidates, segment.sampling, segment.start), .logits = watched};
+    guess = {.token = sample_among(candidates, slot.sampling, segment.start), .logits = watched};
   }
   if (guess.token == kNotFinite) return false;
   sequence.draft.add(guess.token);

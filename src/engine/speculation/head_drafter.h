@@ -49,6 +49,7 @@ class HeadDrafter final : public Drafter {
 
     std::vector<float> input;     // of the next guess
     std::vector<float> features;  // of the last one
+    Sampling sampling;
     std::vector<LogitEdit> edits;
   };
 

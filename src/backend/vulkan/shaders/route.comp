@@ -24,6 +24,11 @@ shared float own_scores[EXPERTS];
 shared uint chosen[CHOSEN];
 shared uint not_finite;
 
+// With one expert or one choice, all threads load the same address.
+float float_or(Address vector, uint index, float absent) {
+  return uintBitsToFloat(load_word_if(vector != 0, vector + index * 4, row_count, floatBitsToUint(absent)));
+}
+
 // For a softmax, before the division by its total.
 float weight_of(uint expert) {
   precise float weight = SOFTMAX ? exp2((own_scores[expert] - own_scores[chosen[0]]) * LOG2_E) : sigmoid(own_scores[expert]);
@@ -39,7 +44,7 @@ void main() {
   for (uint expert = thread; expert < EXPERTS; expert += THREADS) {
     const float score = load_float(row_address(scores, scores_stride, row), expert);
     if (!is_finite(score)) atomicOr(not_finite, 1);
-    precise float merit = choice_biases != 0 ? sigmoid(score) + load_float(choice_biases, expert) : score;
+    precise float merit = choice_biases != 0 ? sigmoid(score) + float_or(choice_biases, expert, 0) : score;
     merits[expert] = rank_of(merit);
     own_scores[expert] = score;
   }
@@ -67,7 +72,7 @@ void main() {
   }
   const uint expert = chosen[thread];
   precise float weight = weight_of(expert) / divisor;
-  if (expert_factors != 0) weight *= load_float(expert_factors, expert);
+  weight *= float_or(expert_factors, expert, 1);
   const Address routes = row_address(result, result_stride, row);
   Out4(routes + thread * 4).value = floatBitsToUint(float(expert));
   Out4(routes + (CHOSEN + thread) * 4).value = not_finite != 0 ? 0x7FC00000u : floatBitsToUint(weight);
