@@ -137,7 +137,9 @@ TEST_F(Fleet, AReplyWithoutASeedGoesOnUnderTheSameOne) {
   for (const char* name : {"first", "second"}) {
     add_machine(name).device.on_submit = [&](Step step) {
       const std::lock_guard lock(mutex);
-      for (const Segment& segment : step) seeds.insert(segment.sampling.seed);
+      for (const Segment& segment : step) {
+        if (segment.outputs > 0) seeds.insert(segment.sampling.seed);
+      }
     };
   }
   join(machines[0]).steps_allowed = 5;
@@ -162,7 +164,7 @@ TEST_F(Fleet, WithNoWorkerTheAnswerIs503) {
   client.emplace(server->port(), raw_post(kText, request_for(60), kClose));
   client->read_until("choices");
   machines[0].worker.reset();
-  EXPECT_TRUE(contains(client->read_all(), R"("code":"no_worker")"));
+  EXPECT_TRUE(contains(client->read_all(), R"("code":"no_worker")")) << client->read_all();
   EXPECT_EQ(json(kText, request_for(5), 503)["error"]["code"].string(), "no_worker");
   EXPECT_TRUE(becomes("model_ready", 0));
   json("/health", "", 503);
