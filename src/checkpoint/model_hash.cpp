@@ -21,13 +21,10 @@ constexpr int64_t kChunkBytes = 16 << 10;
 constexpr int64_t kTaskBytes = 64 * kChunkBytes;
 
 constexpr const char* kConfigName = "config.json";
-constexpr const char* kOptionalNames[] = {"generation_config.json",
-                                          "tokenizer.json",
-                                          "tokenizer_config.json",
-                                          "special_tokens_map.json",
-                                          "chat_template.jinja",
-                                          "chat_template.json",
-                                          "additional_chat_templates/tool_use.jinja"};
+constexpr const char* kOptionalNames[] = {
+    "generation_config.json", "preprocessor_config.json", "processor_config.json",
+    "tokenizer.json",         "tokenizer_config.json",    "special_tokens_map.json",
+    "chat_template.jinja",    "chat_template.json",       "additional_chat_templates/tool_use.jinja"};
 
 std::map<std::string, fs::path> covered_files(const fs::path& path, bool with_weights) {
   std::error_code unreadable;

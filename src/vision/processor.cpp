@@ -3,7 +3,6 @@
 #include <limits>
 #include <optional>
 
-#include "base/log.h"
 #include "checkpoint/config.h"
 
 namespace scoria::vision {
@@ -18,7 +17,10 @@ std::optional<Config> find_settings(const Folder& folder) {
   return std::nullopt;
 }
 
-ProcessorSettings read_settings(const Folder& folder, ProcessorSettings settings, int64_t token_pixels) {
+}  // namespace
+
+ProcessorSettings read_processor(const Folder& folder, const ProcessorSettings& usual, int64_t token_pixels) {
+  ProcessorSettings settings = usual;
   const std::optional<Config> config = find_settings(folder);
   if (!config) return settings;
   const auto take = [](const Config& from, const char* key, int64_t& pixels, int64_t unit = 1) {
@@ -31,16 +33,6 @@ ProcessorSettings read_settings(const Folder& folder, ProcessorSettings settings
   take(*config, "min_pixels", settings.min_pixels);
   take(*config, "max_pixels", settings.max_pixels);
   take(*config, "max_soft_tokens", settings.max_pixels, token_pixels);
-  return settings;
-}
-
-}  // namespace
-
-ProcessorSettings read_processor(const Folder& folder, const ProcessorSettings& usual, int64_t token_pixels) {
-  const ProcessorSettings settings = read_settings(folder, usual, token_pixels);
-  if (folder.pinned() && read_settings(folder.path(), usual, token_pixels) != settings) {
-    warn("the model's hash does not cover its image processor's settings; using the family's usual sizes");
-  }
   return settings;
 }
 

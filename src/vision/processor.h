@@ -10,8 +10,6 @@ namespace scoria::vision {
 struct ProcessorSettings {
   int64_t min_pixels = 0;
   int64_t max_pixels = 0;
-
-  bool operator==(const ProcessorSettings&) const = default;
 };
 
 // What processor_config.json or preprocessor_config.json leaves out is as in `usual`. A token covers

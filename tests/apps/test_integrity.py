@@ -27,6 +27,8 @@ def documented_hash(files):
 def files():
     return tiny_model.files(shards=2) | {
         "generation_config.json": b'{"top_k": 5}',
+        "preprocessor_config.json": b"{}",
+        "processor_config.json": b"{}",
         "special_tokens_map.json": b"{}",
         "chat_template.jinja": tiny_model.TEMPLATE.encode(),
         "chat_template.json": b"{}",

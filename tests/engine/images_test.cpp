@@ -154,7 +154,9 @@ TEST_P(SeeingOnCpu, NeitherDraftsNorASecondDecodingChangeTheReply) {
   const Transcript expected = read(engine.submit(request));
   options.speculation.prompt_lookup = true;
   engine = open();
-  Core::of(engine).image_intake = {load_model(model.path(), engine::load_options(options)).vision, true, 0};
+  Core& core = Core::of(engine);
+  core.loop->run_between_steps([&] { core.speculator->fix_length(true); });
+  core.image_intake = {load_model(model.path(), engine::load_options(options)).vision, true, 0};
   const Transcript found = read(engine.submit(request));
   EXPECT_TRUE(found.bits == expected.bits);
   EXPECT_GT(found.usage.accepted_draft_tokens, 0);

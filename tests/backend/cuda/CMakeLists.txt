@@ -16,4 +16,6 @@ set_target_properties(cuda_emulator PROPERTIES
 
 scoria_test(cuda SOURCES cuda_test.cpp LIBRARIES scoria_conformance scoria_cuda)
 add_dependencies(cuda_test cuda_emulator)
-set_tests_properties(cuda PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${emulator_folder}")
+# The emulator is slow, so the quick tests leave out the long batches, and sample the kernels for older GPUs.
+set(quick "CudaProgram.*:*/warpgroups:Cuda/Linear.*:*.DecoderMatches*-*.LongRows*:*.BatchSizes/*:*.PromptChunkings/*")
+set_tests_properties(cuda PROPERTIES ENVIRONMENT "LD_LIBRARY_PATH=${emulator_folder};GTEST_FILTER=${quick}")
