@@ -40,6 +40,8 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
         mean, deviation = -1.5, 1  # memories that last from two tokens to hundreds
     elif name.endswith("sinks"):
         mean, deviation = 3, 1  # as weighty as a good key
+    elif name.endswith(("input_min", "output_min", "input_max", "output_max")):
+        mean = 1.5 if name.endswith("max") else -1.5  # a tower's clipping
     elif name.endswith("bias"):
         mean = 0
     elif values.ndim > 1:
@@ -54,6 +56,8 @@ def distribution(name: str, values: torch.Tensor, family: str, score_deviation: 
         # Gemma leaves it to its weights to scale attention's scores down and the router's up.
         if name.endswith("q_norm.weight"):
             gain /= math.sqrt(len(values))
+        elif name.endswith("self_conditioning.down_proj.weight"):
+            gain = 1 / 8  # a stronger feedback would multiply any rounding at each step
         elif name.endswith("router.scale"):
             gain = math.sqrt(len(values))
         # Its embedding is large: without gains of either sign, the tied head would only repeat the input.

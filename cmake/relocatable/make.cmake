@@ -20,7 +20,7 @@ list(APPEND shipped ssl/cacert.pem)
 
 # This ncurses files a terminal under its first letter in hexadecimal, so it cannot read the system's.
 set(terminals alacritty ansi dumb foot gnome-256color konsole* linux putty* rxvt* screen screen-256color
-  screen.xterm-256color st st-256color tmux* vt100 vt220 vte* wezterm xterm xterm-256color xterm-color xterm-direct)
+  screen.xterm-256color st st-256color tmux* vt100 vte* wezterm xterm xterm-256color xterm-color xterm-direct)
 list(TRANSFORM terminals PREPEND "${TOOLCHAIN}/share/terminfo/*/")
 file(GLOB terminals RELATIVE "${TOOLCHAIN}/share" ${terminals})
 foreach(terminal IN LISTS terminals)

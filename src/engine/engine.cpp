@@ -71,6 +71,7 @@ void Engine::drop_cache(const std::string& tenant) {
 }
 
 std::vector<Token> Engine::tokenize(const Prompt& prompt) const {
+  core_->image_intake.check(prompt);
   return core_->image_intake.expand(prompt, core_->codec.encode(prompt));
 }
 

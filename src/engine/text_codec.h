@@ -24,7 +24,8 @@ class TextCodec {
   dialects::ReplyFormat reply_format(const Prompt& prompt, std::span<const Token> prompt_tokens) const;
 
   bool has_tokenizer() const { return tokenizer_.has_value(); }
-  bool has_chat_template() const { return conversations_.has_value(); }
+  // One that cannot be used counts, so that a caller hears why instead of falling back to raw text.
+  bool has_chat_template() const { return conversations_ || template_error_; }
   // Throws if there is none.
   const Tokenizer& tokenizer() const;
   std::optional<Token> end_token() const { return end_token_; }

@@ -149,12 +149,16 @@ std::string last_error(NatsConnection* connection) {
   return printable(text != nullptr && *text != 0 ? text : nats().natsStatus_GetText(status));
 }
 
+// libnats 3.4 sends no signature if its first byte is zero, which one nonce in 256 brings about.
+thread_local bool signature_began_with_zero = false;
+
 int sign_nonce(char** /*error*/, unsigned char** signature, int* size, const char* nonce, void* key) try {
   const crypto::Signature made = static_cast<const crypto::SigningKey*>(key)->sign(crypto::bytes_of(nonce));
   *signature = static_cast<unsigned char*>(std::malloc(sizeof made));  // the library frees it
   if (*signature == nullptr) return 1;
   std::memcpy(*signature, made.data(), sizeof made);
   *size = sizeof made;
+  signature_began_with_zero = **signature == 0;
   return 0;
 } catch (const std::exception&) {
   return 1;
@@ -233,7 +237,12 @@ class NatsBus final : public Bus {
     require(api.natsOptions_SetDisconnectedCB(settings, note_disconnection, nullptr));
     require(api.natsOptions_SetReconnectedCB(settings, note_reconnection, nullptr));
     require(api.natsOptions_SetErrorHandler(settings, note_error, nullptr));
-    if (const int status = api.natsConnection_Connect(&connection_, settings); status != 0) {
+    int status = 0;
+    do {
+      signature_began_with_zero = false;
+      status = api.natsConnection_Connect(&connection_, settings);
+    } while (status != 0 && signature_began_with_zero);
+    if (status != 0) {
       fail(ErrorKind::network,
            "cannot connect to the broker at {}: {}; check that it runs, and knows these credentials",
            printable(options.url), cause_of(status));

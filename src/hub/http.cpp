@@ -151,7 +151,7 @@ HttpResponse HttpClient::send(const HttpRequest& request) {
   if (code != CURLE_OK && code != CURLE_WRITE_ERROR) fail_transfer(code, detail.data());
   char* redirect = nullptr;
   curl().curl_easy_getinfo(transfer.handle, CURLINFO_REDIRECT_URL, &redirect);
-  if (redirect != nullptr) transfer.response.redirect = redirect;
+  if (redirect != nullptr && transfer.response.status / 100 == 3) transfer.response.redirect = redirect;
   return transfer.response;
 }
 

@@ -25,11 +25,12 @@ using vulkan::Tier;
 Settings test_settings() {
   Settings settings = vulkan::settings_from_environment();
   settings.tuning.matrix_rows = 32;  // so that the tests' modest batches reach that kernel
-  // The layer allocates as it checks, which two tests would count.
+  // The layer allocates as it checks, which these tests would count.
   const std::string_view test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
   if (!environment_variable("SCORIA_VULKAN"))
-    settings.validate =
-        !test.starts_with("SteadyDecodingAllocatesNothing") && !test.starts_with("AsksForMasksLate");
+    settings.validate = !test.starts_with("SteadyDecodingAllocatesNothing") &&
+                        !test.starts_with("AsksForMasksLate") &&
+                        !test.starts_with("InputsAndFeaturesOfTwoStepsInFlight");
   return settings;
 }
 

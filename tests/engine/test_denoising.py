@@ -11,6 +11,7 @@ from compare_logits import REFERENCE_BOUND, relative_error
 from models.tiny_checkpoints import restore_published_keys, write_checkpoint
 from models.tiny_configs import VOCABULARY
 from seeded_models import load_reference, seeded_tokens
+from support import tiny_model
 
 PROMPT = seeded_tokens(45, VOCABULARY)
 SEED = 7
@@ -24,7 +25,7 @@ SETTINGS = {
     "stability_threshold": 1,
 }
 # Seeded weights never become stable, so these stop a block early by its entropy alone.
-EARLY = {"stability_threshold": 0, "confidence_threshold": 1.5}
+EARLY = {"stability_threshold": 0, "confidence_threshold": 2.2}
 
 
 def mix64(x):
@@ -138,7 +139,10 @@ def run_mlx_vlm(folder, threshold, max_tokens):
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    folder = write_checkpoint("diffusion_gemma", tmp_path_factory.mktemp("diffusion"), torch.float32)
+    # Weights of bf16's precision, as published, but stored in f32, since mlx-vlm computes in the stored type.
+    stored = write_checkpoint("diffusion_gemma", tmp_path_factory.mktemp("bf16"))
+    folder = tiny_model.write(tmp_path_factory.mktemp("f32"), tiny_model.tokenizer_files())
+    load_reference(stored).save_pretrained(folder)
 
     def with_settings(settings):
         (folder / "generation_config.json").write_text(json.dumps(SETTINGS | settings))
@@ -152,14 +156,14 @@ def expect_same(build):
     def compare(folder, sampler, temperature, tokens, logits):
         words = [folder, "reference", sampler, temperature, SEED, len(tokens), *PROMPT]
         output = subprocess.check_output([build / "tests/denoising_trace", *map(str, words)])
-        assert np.frombuffer(output, np.int32, len(tokens)).tolist() == tokens
-        assert len(set(tokens)) > len(tokens) / 4
         found = torch.tensor(np.frombuffer(output, np.float32, offset=4 * len(tokens))).view(-1, VOCABULARY)
         errors = [
             relative_error(*pair) for pair in zip(logits, found.split([*map(len, logits)]), strict=True)
         ]
         print(f"\n{len(logits)} steps, largest error {max(errors):.1e}")
-        assert max(errors) < REFERENCE_BOUND
+        assert max(errors) < REFERENCE_BOUND, errors
+        assert np.frombuffer(output, np.int32, len(tokens)).tolist() == tokens
+        assert len(set(tokens)) > len(tokens) / 4
 
     return compare
 
@@ -168,7 +172,7 @@ def expect_same(build):
 def test_the_entropy_bound_sampler_matches_transformers(checkpoint, expect_same, temperature, settings):
     folder = checkpoint(settings)
     tokens, logits = run_transformers(folder, temperature, 2 * CANVAS)
-    assert 2 < len(logits) < 10 if settings else len(logits) == 10
+    assert 2 < len(logits) < 10 if settings else len(logits) == 10, len(logits)
     expect_same(folder, "entropy-bound", temperature, tokens, logits)
 
 

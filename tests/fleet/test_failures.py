@@ -15,7 +15,7 @@ REQUESTS = [
     {
         "messages": [{"role": "user", "content": f"Tell story {i}. " * (i + 1)}],
         **{"max_tokens": 80, "seed": i, "temperature": 1, "presence_penalty": i % 2},
-        **{"logprobs": True, "top_logprobs": 2, "stream": True},
+        **{"logprobs": True, "top_logprobs": 2, "stream": True, "ignore_eos": True},
     }
     for i in range(18)
 ]

@@ -130,7 +130,7 @@ def test_device_matches_transformers(device, form, prepared, run_scoria):
     "lost", ["encoder.language_model.layers.0.layer_scalar", "self_conditioning.down_proj.weight"]
 )
 def test_the_bounds_would_catch_a_mistake(lost, prepared, run_scoria, tmp_path):
-    source, (_, logits, _) = prepared("free")
+    source, (prompt_logits, logits, _) = prepared("free")
     folder = shutil.copytree(source, tmp_path / "edited")
     stored = safetensors.torch.load((folder / "model.safetensors").read_bytes())
     (name,) = (name for name in stored if name.endswith(lost))
@@ -139,4 +139,5 @@ def test_the_bounds_would_catch_a_mistake(lost, prepared, run_scoria, tmp_path):
         stored["model.decoder.layers.0.layer_scalar"].clone() if "scalar" in name else 0 * stored[name]
     )
     safetensors.torch.save_file(stored, folder / "model.safetensors")
-    assert relative_error(logits, run_scoria(folder, "reference")[1]) > 100 * REFERENCE_BOUND
+    found = torch.cat(run_scoria(folder, "reference")[:2])
+    assert relative_error(torch.cat([prompt_logits, logits]), found) > 100 * REFERENCE_BOUND

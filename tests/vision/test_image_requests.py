@@ -267,13 +267,14 @@ def test_a_receipt_binds_the_image(scoria, trusting, model, host, folder, tmp_pa
     asks = {"Scoria-Receipt": "true"}
     assert "a receipt covers only the request's body" in refusal(trusting, host.url + "/cat", **asks)
     body, other_body = asking(data_url(CAT)), asking(data_url(DOG))
-    honest, other = (
-        json.loads(trusting.json(CHAT, each, **asks)["receipt"]["statement"]) for each in [body, other_body]
-    )
+    replies = [trusting.json(CHAT, each, **asks) for each in [body, other_body]]
+    honest, other = (json.loads(reply["receipt"]["statement"]) for reply in replies)
     (tmp_path / "request").write_text(json.dumps(body))
 
     def verify(statement, *flags):
         text = json.dumps(statement)
+        reply = replies[statement["outputs"] != honest["outputs"]]
+        (tmp_path / "text").write_bytes(reply["choices"][0]["message"]["content"].encode())
         (tmp_path / "message").write_text("scoria receipt\n" + text)
         signing = [
             "openssl",
@@ -294,7 +295,7 @@ def test_a_receipt_binds_the_image(scoria, trusting, model, host, folder, tmp_pa
             "--request",
             tmp_path / "request",
         ]
-        return ["verify", *evidence, "--model", model, *MODEL_FLAGS, *flags]
+        return ["verify", *evidence, "--text", tmp_path / "text", "--model", model, *MODEL_FLAGS, *flags]
 
     assert scoria.json(*verify(honest))["replay"] == "exact"
     assert scoria.json(*verify(honest | {"numerics": ""}))["difference"] < 1e-5

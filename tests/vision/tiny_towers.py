@@ -105,13 +105,9 @@ def write_settings(name, folder):
 
 
 def balance_tower(model):
-    """Makes pixels, places and clipping all matter, as the language model's distributions would not."""
+    """Makes both pixels and places matter, as the language model's distributions would not."""
     for name, values in model.state_dict().items():
-        if name.endswith(("input_min", "output_min")):
-            values.mul_(-1.5)
-        elif name.endswith(("input_max", "output_max")):
-            values.mul_(1.5)
-        elif name.endswith(("position_embedding_table", "pos_embed.weight")):
+        if name.endswith(("position_embedding_table", "pos_embed.weight")):
             values.mul_(math.sqrt(values.shape[-1]) / 2)
         elif name.endswith("patch_embed.proj.weight"):
             values.mul_(math.sqrt(values.shape[-1] / values[0].numel()))

@@ -25,6 +25,9 @@ class ImageIntake {
   ImageIntake(std::shared_ptr<const vision::Vision> vision, bool takes_digests,
               int64_t kept_picture_bytes = kKeptPictureBytes);
 
+  // Refuses images that the model cannot take, before a template finds no place for them.
+  void check(const Prompt& prompt) const { images_of(prompt); }
+
   // `tokens` has one image token for each of the prompt's images. Gives each its whole run. Reads only
   // headers.
   std::vector<Token> expand(const Prompt& prompt, std::vector<Token> tokens) const;

@@ -57,7 +57,7 @@ class Tab:
         return self.page.get_by_role("button", name=name, exact=True)
 
     def await_models(self):
-        expect(self.page.get_by_label("Model")).to_have_value("scripted")
+        expect(self.page.get_by_label("Model", exact=True)).to_have_value("scripted")
 
     def await_end(self):
         """The reply is then saved too."""

@@ -149,7 +149,7 @@ def test_the_model_settings_and_images_reach_the_request(tab):
     expect(tab.replies).to_contain_text("Reached the token limit")
 
     tab.reload()
-    tab.page.get_by_label("Model").select_option("<b>other</b>")
+    tab.page.get_by_label("Model", exact=True).select_option("<b>other</b>")
     files = [picture((4096, 64), "jpeg"), picture((5, 5), "png"), picture((7, 9), "bmp")]
     tab.page.set_input_files(
         "#image-files", [*files, {"name": "a.png", "mimeType": "image/png", "buffer": b"no"}]
