@@ -127,7 +127,7 @@ class Reader {
   void get(Enum& value) {
     value = static_cast<Enum>(natural(static_cast<uint64_t>(last_of(value))));
   }
-  void get(Raw auto& value) { std::memcpy(&value, take(sizeof value).data(), sizeof value); }
+  void get(Raw auto& value) { take(sizeof value).copy(reinterpret_cast<char*>(&value), sizeof value); }
   void get(std::string& text) { text = take(natural()); }
   void get(std::optional<Error>& error) {
     if (!next<bool>()) return;

@@ -178,7 +178,8 @@ class GemmaTower final : public Tower {
     const double factor = std::sqrt(budget * side * side / (static_cast<double>(size.height) * size.width));
     const int longest = places() / parts().merge_size;  // at most the budget
     const auto tokens = [&](int along, int across) {
-      const double count = factor * across / side < 1 ? along / across : std::floor(factor * along / side);
+      const double count = std::floor(factor * across / side < 1 ? static_cast<double>(along) / across
+                                                                 : factor * along / side);
       return static_cast<int>(std::clamp<double>(count, 1, longest));
     };
     return {.rows = tokens(size.height, size.width), .columns = tokens(size.width, size.height)};

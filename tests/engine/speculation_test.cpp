@@ -317,7 +317,7 @@ TEST(DraftHead, IsCountedInTheBudgetWithoutTheMatricesThatItShares) {
   const MemoryBudget alone = inspect(options).memory;
   // In bf16: the projections in and out, the embedding, and two layers without keys or values.
   const int64_t own_bytes = 2 * 64 * (128 + 64 + 288 + 2 * (2 * 128 + 3 * 96));
-  EXPECT_NEAR(with_head.weight_bytes - alone.weight_bytes, own_bytes, own_bytes / 16);
+  EXPECT_NEAR(with_head.weight_bytes - alone.weight_bytes, own_bytes, own_bytes / 16.0);
   EXPECT_EQ(with_head.kv_bytes_per_token, alone.kv_bytes_per_token);
 
   const Drafted qwen("qwen3_5_moe_mtp");

@@ -9,6 +9,7 @@
 #include <iostream>
 #include <iterator>
 #include <list>
+#include <map>
 #include <sstream>
 
 #include "base/error.h"
@@ -31,29 +32,25 @@ constexpr auto kTokenInterval = 25ms;
 constexpr int kLatencyTrials = 500;
 constexpr int kSeats = 64;
 
-// Gives the first token at once. One thread gives all the others, spread over the interval as machines would.
-class SimulatedRunner final : public server::Runner {
+// Gives a sequence its first token at once, and the others at its machine's steps. One thread takes the steps
+// of all machines, which are spread over the interval.
+class Simulation {
  public:
-  explicit SimulatedRunner(const TinyModel& model)
-      : info_(inspect(model.options())), codec_(model.path()), thread_([this](const std::stop_token& stop) {
+  explicit Simulation(const TinyModel& model)
+      : info(inspect(model.options())), codec(model.path()), thread_([this](const std::stop_token& stop) {
           for (auto due = Clock::now(); !stop.stop_requested(); std::this_thread::sleep_until(due += 1ms))
             advance();
         }) {}
 
-  const EngineInfo& info() const override { return info_; }
-  const engine::TextCodec& codec() const override { return codec_; }
-  std::vector<Token> tokenize(const Prompt& prompt) const override { return codec_.encode(prompt); }
-
-  server::Ticket submit(const Request& request, std::vector<Token> /*tokens*/, server::Watcher watcher,
-                        Clock::time_point /*arrived*/) override {
-    watcher.on_accepted();
-    Sequence sequence{std::move(watcher.on_event), request.max_tokens.value_or(1)};
-    if (!sequence.say()) {
-      const std::lock_guard lock(mutex_);
-      groups_[submitted_++ % groups_.size()].push_back(std::move(sequence));
-    }
-    return {.cancel = [] {}, .origin = [] { return server::Origin(); }};
+  void add(int machine, EventCallback on_event, int tokens) {
+    Sequence sequence{std::move(on_event), tokens};
+    if (sequence.say()) return;
+    const std::lock_guard lock(mutex_);
+    groups_[machine % groups_.size()][machine].push_back(std::move(sequence));
   }
+
+  const EngineInfo info;
+  const engine::TextCodec codec;
 
  private:
   struct Sequence {
@@ -70,21 +67,40 @@ class SimulatedRunner final : public server::Runner {
 
   void advance() {
     const std::lock_guard lock(mutex_);
-    groups_[turn_++ % groups_.size()].remove_if([](Sequence& sequence) { return sequence.say(); });
+    for (auto& [machine, batch] : groups_[turn_++ % groups_.size()])
+      batch.remove_if([](Sequence& sequence) { return sequence.say(); });
   }
 
-  const EngineInfo info_;
-  const engine::TextCodec codec_;
   std::mutex mutex_;
-  std::array<std::list<Sequence>, kTokenInterval / 1ms> groups_;
-  size_t submitted_ = 0;
+  std::array<std::map<int, std::list<Sequence>>, kTokenInterval / 1ms> groups_;
   size_t turn_ = 0;
   std::jthread thread_;
 };
 
+class SimulatedRunner final : public server::Runner {
+ public:
+  SimulatedRunner(Simulation& simulation, int machine) : simulation_(simulation), machine_(machine) {}
+
+  const EngineInfo& info() const override { return simulation_.info; }
+  const engine::TextCodec& codec() const override { return simulation_.codec; }
+  std::vector<Token> tokenize(const Prompt& prompt) const override { return codec().encode(prompt); }
+
+  server::Ticket submit(const Request& request, std::vector<Token> /*tokens*/, server::Watcher watcher,
+                        Clock::time_point /*arrived*/) override {
+    watcher.on_accepted();
+    simulation_.add(machine_, std::move(watcher.on_event), request.max_tokens.value_or(1));
+    return {.cancel = [] {}, .origin = [] { return server::Origin(); }};
+  }
+
+ private:
+  Simulation& simulation_;
+  const int machine_;
+};
+
 class SimulatedModels final : public server::Models {
  public:
-  explicit SimulatedModels(server::Runner& runner) : lease(std::make_shared<server::Lease>(model_, runner)) {}
+  SimulatedModels(Simulation& simulation, int machine)
+      : runner_(simulation, machine), lease(std::make_shared<server::Lease>(model_, runner_)) {}
 
   void acquire(const server::ServedModel&, Claim claim) override { claim.on_ready(lease); }
   bool drop_caches(const std::string&) override { return true; }
@@ -96,6 +112,7 @@ class SimulatedModels final : public server::Models {
 
  private:
   const server::ServedModel model_{.plan = {{.names = {"simulated"}}}};
+  SimulatedRunner runner_;
 
  public:
   const server::LeasePtr lease;
@@ -190,20 +207,23 @@ void run(int count, int streams, int seconds) {
   names.reserve(count);
   for (int i = 0; i < count; ++i) names.push_back(formatted("worker-{}", i));
   const fleet::LocalBroker broker(names);
-  SimulatedRunner runner(model);
-  SimulatedModels models(runner);
-  fleet::Offering offering = fleet::make_offering(*models.lease, fleet::list_checkpoint(model.options()));
+  Simulation simulation(model);
+  std::deque<SimulatedModels> machines;
+  for (int i = 0; i < count; ++i) machines.emplace_back(simulation, i);
+  fleet::Offering offering =
+      fleet::make_offering(*machines[0].lease, fleet::list_checkpoint(model.options()));
   offering.offer.seats = kSeats;
   offering.offer.speed = 1s / kTokenInterval;
   std::deque<fleet::Worker> workers;
   for (const std::string& name : names) {
     const auto credentials = fleet::read_credentials(broker.folder().worker_file(name), fleet::Role::worker);
-    workers.emplace_back(fleet::connect({broker.url()}, credentials), credentials, models,
+    workers.emplace_back(fleet::connect({broker.url()}, credentials), credentials, machines[workers.size()],
                          std::vector{offering});
   }
 
-  const server::Server direct(
-      {.port = 0, .open_models = [&](server::Trace*) { return std::make_unique<SimulatedModels>(runner); }});
+  const server::Server direct({.port = 0, .open_models = [&](server::Trace*) {
+                                 return std::make_unique<SimulatedModels>(simulation, 0);
+                               }});
   const int port = http::Listener("127.0.0.1", 0, {}).port();
   fleet::ChildProcess gateway(
       {std::filesystem::read_symlink("/proc/self/exe").parent_path() / "../bin/scoria", "gateway", "--nats",

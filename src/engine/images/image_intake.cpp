@@ -109,8 +109,8 @@ PictureSource ImageIntake::keep(image::Picture picture, const std::string& file)
     *bytes_left += charge;
   };
   const bool fits = (*bytes_left_ -= charge) >= 0 || charge == 0;
-  const std::shared_ptr<const image::Picture> kept(new image::Picture(std::move(picture)), let_go);
-  if (fits) return [kept] { return kept; };
+  std::shared_ptr<const image::Picture> kept(new image::Picture(std::move(picture)), let_go);
+  if (fits) return [kept = std::move(kept)] { return kept; };
   return [vision = vision_, file] { return std::make_shared<const image::Picture>(vision->prepare(file)); };
 }
 

@@ -63,7 +63,7 @@ TEST_P(Canvas, DrawsWhatTheReferenceDraws) {
       EXPECT_EQ(drawn[3], row.features[3]);
     }
     EXPECT_EQ(found.at({0, 0}).features[1], width / 3);
-    const auto certain = static_cast<float>(width / 2);
+    const float certain = std::floor(width / 2.0F);
     EXPECT_EQ(found.at({0, 1}).features, (std::vector<float>{0, certain, 1, certain}));
     EXPECT_TRUE(is_identical(play(*open(5), graph, one_at_a_time(script)), found));
   }

@@ -222,7 +222,7 @@ TEST_P(Images, SightsReachExactlyTheirKeys) {
   for (const Sight sight : {Sight::causal, Sight::ahead_in_windows, Sight::whole}) {
     Script script{.sequences = make_sequences({kEnd}, Layer::kInputs),
                   .steps = {{{0, Role::prompt, 0, kStart}}, {seeing(sight, 0, kStart, kEnd - kStart)}}};
-    for (int i = 0; i < kEnd * 32; ++i) script.sequences[0].inputs.push_back(i / 32);
+    for (int i = 0; i < kEnd * 32; ++i) script.sequences[0].inputs.push_back(std::floor(i / 32.0F));
     const Transcript rows = play(*backend, graph, script);
     for (int position = kStart; position < kEnd; ++position) {
       const int oldest = (sight == Sight::whole ? kStart : position) - kWindow + 1;
