@@ -127,10 +127,9 @@ def test_planted_changes_are_flagged_and_a_comment_is_not(tmp_path):
     assert result.returncode == 0, result.stdout + result.stderr
     assert "is not an ancestor" in result.stderr
     rows = json.loads(result.stdout)["rows"]
-    assert {"llama", "gemma4", "gpt_oss"} <= {
-        row["family"] for row in rows if row["logits"]["text"] == "identical"
-    }
-    assert all(figure["before"] > 0 for figure in rows[0]["moved"].values())
+    assert {"llama", "gemma4", "gpt_oss", "diffusion_gemma"} <= {row["family"] for row in rows}
+    assert {row["logits"]["text"] for row in rows} == {"identical"}
+    assert all(figure["before"] > 0 for row in rows for figure in row["moved"].values())
 
     # The sum of squares in the norm, from last to first.
     loop = r"for \(int i = 0; i < whole; i \+= kWidth\)( \{[^}]*squares = )"

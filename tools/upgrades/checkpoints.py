@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 from models.tiny_checkpoints import write_checkpoint
-from models.tiny_configs import CONFIGS
+from models.tiny_configs import CONFIGS, OTHER_CONFIGS
 from seeded_models import model_class, with_few_layers
 
 
@@ -17,7 +17,7 @@ def family_of(config: dict[str, Any]) -> str:
 
 def tiny_checkpoint(family: str, scratch: Path) -> Path | None:
     """A seeded checkpoint of the first of the tests' configs for the family."""
-    names = [name for name, config in CONFIGS.items() if family_of(config) == family]
+    names = [name for name, config in (CONFIGS | OTHER_CONFIGS).items() if family_of(config) == family]
     return Path(write_checkpoint(names[0], scratch / family)) if names else None
 
 

@@ -14,6 +14,7 @@ from typing import Any
 from upgrades.trees import Tree
 
 TOKENS = random.Random(0).choices(range(256), k=70)  # two pages and a part
+CANVASES = [TOKENS[:40], TOKENS[30:]]  # that a diffusion model then takes
 # Each role and each of these formats has kernels of its own.
 CASES = {
     f"{weights} {role}": {"role": role, "chunk": chunk, "quantization": quantization}
@@ -29,16 +30,21 @@ Outcome = bytes | str
 def logits(tree: Tree, model: Path, device: str) -> dict[str, Outcome]:
     with tempfile.TemporaryDirectory() as folder:
         files = {name: Path(folder) / name for name in CASES}
-        common = {"model": str(model), "device": device, "tokens": TOKENS}
+        common: dict[str, Any] = {"model": str(model), "device": device, "tokens": TOKENS}
+        if "canvas_length" in json.loads((model / "config.json").read_text()):
+            common |= {"canvases": CANVASES, "temperature": 0.8}
         jobs = "".join(
-            json.dumps(common | CASES[name] | {"output": str(files[name])}) + "\n" for name in CASES
+            json.dumps(common | CASES[name] | {"output": str(path), "canvas_output": f"{path}.canvas"}) + "\n"
+            for name, path in files.items()
         )
         run = subprocess.run([tree.model_logits], input=jobs, stdout=subprocess.PIPE, text=True)
         outcomes: dict[str, Outcome] = dict.fromkeys(
             CASES, f"model_logits ended with status {run.returncode}"
         )
         for name, line in zip(CASES, run.stdout.splitlines(), strict=False):
-            outcomes[name] = "".join(json.loads(line).values()) or files[name].read_bytes()
+            outcomes[name] = "".join(json.loads(line).values()) or b"".join(
+                path.read_bytes() for path in sorted(Path(folder).glob(f"{name}*"))
+            )
         return outcomes
 
 
@@ -90,21 +96,8 @@ def movement(before: Sequence[float], after: Sequence[float]) -> Movement:
 
 def benchmark(before: Tree, after: Tree, model: Path, device: str) -> dict[str, Movement]:
     """In the order before, after, after, before, so that a machine's drift falls on both alike."""
-    flags = [
-        "--model",
-        model,
-        "--device",
-        device,
-        "--random-weights",
-        "--q-bits",
-        4,
-        "-p",
-        128,
-        "-g",
-        32,
-        "-n",
-        3,
-    ]
+    flags = ["--model", model, "--device", device, "--random-weights", "--q-bits", 4]
+    flags += ["-p", 128, "-g", 32, "-n", 3]
     trials: dict[Tree, list[dict[str, Any]]] = {before: [], after: []}
     for tree in (before, after, after, before):
         trials[tree] += json.loads(tree.output("benchmark", *flags, "--json"))["trials"]
