@@ -1,4 +1,4 @@
-"""Given the same noise, each step's logits and the committed tokens are those of the references' own loops."""
+"""Given the same noise, each step's logits and the committed tokens match the references' own loops."""
 
 import json
 import subprocess

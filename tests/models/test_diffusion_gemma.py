@@ -92,9 +92,7 @@ def test_reference_matches_transformers(form, prepared, run_scoria):
     assert relative_error(logits[first], found_logits[first]) < REFERENCE_BOUND
     # Soft embeddings use the table in bf16, which rounds a quantized one by up to 2^-8 of each weight.
     bound = 2**-7 if form == "mlx4" else REFERENCE_BOUND
-    print(
-        f"\n{form}: logits {relative_error(logits, found_logits):.1e}, soft {relative_error(soft, found_soft):.1e}"
-    )
+    print(f"\n{form}: relative error {relative_error(logits, found_logits):.1e}")
     assert relative_error(soft[first], found_soft[first]) < bound
     assert relative_error(logits, found_logits) < bound
 

@@ -1,6 +1,6 @@
 """Tiny models that see. Token N is the byte N, and three more tokens mark images.
 
-`write_settings` is quick, and its folder loads with --random-weights. `write_checkpoint` imports transformers.
+`write_settings` is quick; its folder loads with --random-weights. `write_checkpoint` imports transformers.
 """
 
 import copy

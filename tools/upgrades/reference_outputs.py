@@ -20,8 +20,8 @@ from models.tiny_configs import CONFIGS, VOCABULARY
 from seeded_models import reference_logits, seeded_model, seeded_tokens, steady_routing
 from support.templates import render_with_transformers
 from text.jinja.test_language import VARIABLES
-
 from text.tokenizer import families, texts
+
 from upgrades.git import ROOT
 from upgrades.references import Value, short_hash
 

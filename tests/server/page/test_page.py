@@ -186,19 +186,23 @@ RENDER = """async (text) => {
 
 MARKDOWN = {
     "# One\n#two\n\n---": "<h3>One</h3><p>#two</p><hr>",
-    "*a* **b** ***c*** ~~d~~ _e_": "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> <del>d</del> <em>e</em></p>",
-    "snake_case_name 2*3*4 a * b **open \\*x\\* \\(y\\)": "<p>snake_case_name 2*3*4 a * b **open *x* \\(y\\)</p>",
+    "*a* **b** ***c*** ~~d~~ _e_": "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> "
+    "<del>d</del> <em>e</em></p>",
+    "snake_case_name 2*3*4 a * b **open \\*x\\* \\(y\\)": "<p>snake_case_name 2*3*4 a * b "
+    "**open *x* \\(y\\)</p>",
     "`*a*` `` ` `` `open\r\nnext": "<p><code>*a*</code> <code>`</code> `open<br>next</p>",
     "[a *b*](https://a.test/x_(y)) a[0](1)": '<p><a href="https://a.test/x_(y)">a <em>b</em></a> a[0](1)</p>',
     "(see https://a.test/b_c_d).": '<p>(see <a href="https://a.test/b_c_d">https://a.test/b_c_d</a>).</p>',
     "[https://a.test](https://a.test)": '<p><a href="https://a.test/">https://a.test</a></p>',
-    "3. a\n  - b\n\n4. c\n> q": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ol>'
-    "<blockquote><p>q</p></blockquote>",
-    "- a\n  ```\n  x\n\n   y\n  ```": '<ul><li><p>a</p><div class="code"><pre><code>x\n\n y</code></pre></div></li></ul>',
+    "3. a\n  - b\n\n4. c\n> q": '<ol start="3"><li><p>a</p><ul><li><p>b</p></li></ul></li>'
+    "<li><p>c</p></li></ol><blockquote><p>q</p></blockquote>",
+    "- a\n  ```\n  x\n\n   y\n  ```": '<ul><li><p>a</p><div class="code">'
+    "<pre><code>x\n\n y</code></pre></div></li></ul>",
     "````\n```\n````\nz": '<div class="code"><pre><code>```</code></pre></div><p>z</p>',
-    "```py\nif 1 # c": '<div class="code"><pre><code><span class="keyword">if</span> <span class="number">1</span> '
-    '<span class="comment"># c</span></code></pre></div>',
-    "|a|b|\n|-|-:|\n|`\\|`|2|": '<div class="table"><table><thead><tr><th>a</th><th class="right">b</th></tr></thead>'
+    "```py\nif 1 # c": '<div class="code"><pre><code><span class="keyword">if</span> '
+    '<span class="number">1</span> <span class="comment"># c</span></code></pre></div>',
+    "|a|b|\n|-|-:|\n|`\\|`|2|": '<div class="table"><table><thead><tr><th>a</th>'
+    '<th class="right">b</th></tr></thead>'
     '<tbody><tr><td><code>|</code></td><td class="right">2</td></tr></tbody></table></div>',
 }
 
@@ -262,7 +266,8 @@ FUZZ = r"""async (pieces) => {
   const pick = () => pieces[(state = (state * 48271) % 2147483647) % pieces.length];
   for (let round = 0; round < 500; round++) show(Array.from({length: 30}, pick).join(""));
   // Floods, which would overflow the stack or take hours if anything recursed or searched again for each.
-  for (const piece of ["> ", "- ", "[", "[](", "*a ", "`", " ", "|", "https:"]) show(piece.repeat(50000) + "x");
+  for (const piece of ["> ", "- ", "[", "[](", "*a ", "`", " ", "|", "https:"])
+    show(piece.repeat(50000) + "x");
   return root;
 }"""
 
@@ -362,8 +367,10 @@ def test_full_storage_loses_nothing(tab, scripted):
     tab.page.evaluate("""() => {
       const {put, delete: remove} = IDBObjectStore.prototype;
       IDBObjectStore.prototype.put = function () {
-        Object.defineProperty(this.transaction, "error", {value: {name: "QuotaExceededError"}, configurable: true});
-        return put.apply(this, arguments).onsuccess = () => this.name === "conversations" && this.transaction.abort();
+        Object.defineProperty(this.transaction, "error",
+          {value: {name: "QuotaExceededError"}, configurable: true});
+        return put.apply(this, arguments).onsuccess = () =>
+          this.name === "conversations" && this.transaction.abort();
       };
       IDBObjectStore.prototype.delete = function () {
         IDBObjectStore.prototype.put = put;
@@ -388,7 +395,8 @@ def test_full_storage_loses_nothing(tab, scripted):
 def test_a_later_releases_storage_is_left_alone(tab):
     count = """(version) => new Promise((resolve) => {
       indexedDB.open("scoria", version).onsuccess = ({target}) =>
-        target.result.transaction("messages").objectStore("messages").count().onsuccess = (event) => resolve(event.target.result);
+        target.result.transaction("messages").objectStore("messages").count().onsuccess =
+          (event) => resolve(event.target.result);
     })"""
     tab.talk("Before", "Saved")
     assert tab.page.evaluate(count, 2) == 2
