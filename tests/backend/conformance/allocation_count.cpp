@@ -28,10 +28,18 @@ void* operator new(size_t bytes) {
   return operator new(bytes, std::align_val_t{__STDCPP_DEFAULT_NEW_ALIGNMENT__});
 }
 
-// AddressSanitizer supplies its own nothrow form, whose memory must not reach free().
+// AddressSanitizer supplies its own nothrow forms, whose memory must not reach free().
 void* operator new(size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
   ++allocations;
   return std::malloc(bytes);
+}
+
+void* operator new(size_t bytes, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
+  try {
+    return operator new(bytes, alignment);
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
 }
 
 void operator delete(void* memory) noexcept {
