@@ -7,7 +7,6 @@ namespace {
 
 constexpr size_t kMaxWaitingBytes = size_t{256} << 20;
 constexpr size_t kTaskBytes = 256;
-constexpr std::chrono::microseconds kBurst(100);
 
 }  // namespace
 
@@ -50,15 +49,9 @@ void Loop::run(const Hooks& hooks) {
   Clock::time_point next_heartbeat = Clock::now();
   std::vector<std::function<void()>> tasks;
   for (bool is_last = false; !is_last;) {
-    const bool lingers = hooks.expects_bursts && hooks.expects_bursts();
     {
       std::unique_lock lock(mutex_);
       changed_.wait_until(lock, next_heartbeat, [&] { return !tasks_.empty() || is_stopping_; });
-      if (lingers) {
-        lock.unlock();
-        std::this_thread::sleep_for(kBurst);
-        lock.lock();
-      }
       tasks.swap(tasks_);
       waiting_bytes_ = 0;
       is_last = is_stopping_;

@@ -24,8 +24,6 @@ class Loop : public std::enable_shared_from_this<Loop> {
   struct Hooks {
     std::function<void()> on_heartbeat;
     std::function<void()> after_tasks;  // the place to send what they have written
-    // Whether tasks come in bursts now, so that the first should wait a moment for the others. Optional.
-    std::function<bool()> expects_bursts;
   };
 
   void start(Hooks hooks);

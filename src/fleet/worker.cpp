@@ -34,9 +34,7 @@ Worker::Worker(std::unique_ptr<Bus> bus, const Credentials& credentials, server:
       announcements_(secret_, announcement_subject(name_, instance_)) {
   loop_->subscribe(*bus_, order_subject(name_, instance_, "*.*"),
                    [this](const std::string& subject, const std::string& bytes) { receive(subject, bytes); });
-  loop_->start({.on_heartbeat = [this] { on_heartbeat(); },
-                .after_tasks = [this] { flush(); },
-                .expects_bursts = [this] { return has_a_batch(); }});
+  loop_->start({.on_heartbeat = [this] { on_heartbeat(); }, .after_tasks = [this] { flush(); }});
 }
 
 // Gateways hear first, because a helper may be stuck behind a device that hangs.
@@ -67,11 +65,6 @@ void Worker::on_heartbeat() {
     link.ping();
     if (loop_->now() - link.heard_at() > kGatewayTimeout || link.backlog() > kMaxBacklogBytes) close(session);
   }
-}
-
-// Then each step gives several tokens, which should share an envelope.
-bool Worker::has_a_batch() const {
-  return std::ranges::any_of(sessions_, [](const auto& entry) { return entry.second->jobs.size() > 1; });
 }
 
 void Worker::flush() {

@@ -46,7 +46,6 @@ class Worker {
   using Body = decltype(Answer::body);
 
   void on_heartbeat();
-  bool has_a_batch() const;
   void flush();
   void announce(bool has_left);
   void receive(const std::string& subject, const std::string& envelope);
