@@ -122,9 +122,9 @@ def test_altered_weights_get_no_traffic(fleet, allowed, tiny, altered):
 
 def test_a_lie_about_the_hash_is_caught_by_spot_checks(fleet, allowed, tiny, altered, start_paced):
     checking, trusting = (fleet.start_gateway(*allowed, "--spot-check", share) for share in (0.5, 0))
-    for name in ["ada", "bob"]:
-        fleet.start_worker(name, "--model", tiny)
-    start_paced("eve", altered).stdin.write(b"1000000000\n")
+    # All announce the same speed, so that all get requests.
+    for name, weights in {"ada": tiny, "bob": tiny, "eve": altered}.items():
+        start_paced(name, weights).stdin.write(b"1000000000\n")
     checking.await_workers(3)
     numbers = iter(range(10**6))
     eventually(
