@@ -5,6 +5,8 @@ import os
 from pathlib import Path
 
 import pytest
+from support import tiny_model
+from support.program import Program
 
 REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -13,6 +15,16 @@ REAL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def build():
     """The build folder: programs are in bin/, test helpers in tests/."""
     return Path(os.environ.get("SCORIA_BUILD_DIR", Path(__file__).parent.parent / "build"))
+
+
+@pytest.fixture(scope="session")
+def scoria(build, tmp_path_factory):
+    return Program(build / "bin" / "scoria", tmp_path_factory.mktemp("home"), HF_HUB_OFFLINE="1")
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return tiny_model.write(tmp_path_factory.mktemp("tiny"), tiny_model.files())
 
 
 @pytest.fixture(scope="session")

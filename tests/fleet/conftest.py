@@ -1,19 +1,8 @@
 import subprocess
 
 import pytest
-from support import tiny_model
 from support.fleet import Fleet, model_hash
 from support.program import Program
-
-
-@pytest.fixture(scope="session")
-def scoria(build, tmp_path_factory):
-    return Program(build / "bin" / "scoria", tmp_path_factory.mktemp("home"), HF_HUB_OFFLINE="1")
-
-
-@pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    return tiny_model.write(tmp_path_factory.mktemp("tiny"), tiny_model.files())
 
 
 @pytest.fixture(scope="session")

@@ -4,19 +4,8 @@ from pathlib import Path
 import pytest
 from support import dialects, tiny_model
 from support.fleet import serve_fleet
-from support.program import Program
 from support.scripted_server import ScriptedFleet, ScriptedServer
 from support.server import Server
-
-
-@pytest.fixture(scope="session")
-def scoria(build, tmp_path_factory):
-    return Program(build / "bin" / "scoria", tmp_path_factory.mktemp("home"), HF_HUB_OFFLINE="1")
-
-
-@pytest.fixture(scope="session")
-def tiny(tmp_path_factory):
-    return tiny_model.write(tmp_path_factory.mktemp("tiny"), tiny_model.files())
 
 
 @pytest.fixture(scope="session")
