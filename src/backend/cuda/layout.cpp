@@ -97,6 +97,11 @@ struct ScratchSizer {
     bytes[kTurns] += rows * std::ssize(*op.rotation->frequencies) * int64_t{sizeof(Turn)};
   }
 
+  void operator()(const graph::GatedDelta& op) const {
+    widen(bytes[kOperand], int64_t{4} * rows * op.heads.key_heads * padded_key_size(op.heads.key_size));
+    widen(bytes[kChunkTerms], int64_t{sizeof(ChunkTerms)} * rows * op.heads.value_heads);
+  }
+
   void operator()(const graph::Experts& op) const {
     const int pairs = rows * (graph[op.routes].width / 2);
     fit_operand(rows, op.up.weight->columns);

@@ -16,10 +16,11 @@ enum Scratch : uint8_t {
 
   kFirstUninitialized,
   kArena = kFirstUninitialized,
-  kOperand,      // of a product, or the queries of prefill attention
+  kOperand,      // of a product, or the heads that prefill's attention or delta rule prepares
   kTokenScales,  // or, for generated rows, the segments' summaries
   kTurns,
   kSplitPartials,
+  kChunkTerms,
   kChunkSummaries,
   kExpertTiles,  // after their count
   kSlotPairs,

@@ -50,8 +50,9 @@ TEST_P(Recurrent, Convolutions) {
 }
 
 TEST_P(Recurrent, GatedDeltaWithOneTwoAndThreeValueHeadsToAKeyHead) {
-  for (const graph::DeltaHeads& heads : sweep<graph::DeltaHeads>(
-           {{2, 2, 128, 128}, {2, 4, 32, 32}, {2, 6, 128, 128}}, {{2, 4, 128, 128}, {1, 3, 64, 96}})) {
+  for (const graph::DeltaHeads& heads :
+       sweep<graph::DeltaHeads>({{2, 2, 128, 128}, {2, 4, 32, 32}, {2, 6, 128, 128}},
+                                {{2, 4, 128, 128}, {1, 3, 64, 96}, {1, 2, 256, 32}})) {
     Layer layer;
     // Small enough in two rows that the epsilon of the lengths matters.
     const auto table = layer.weights.table(Layer::kInputs, input_width(heads));

@@ -334,11 +334,46 @@ struct AttentionArguments {
   bool appends;  // decode attention stores its one row's key and value itself
 };
 
-// recurrent.cu
+// recurrent.cu and delta_chunks.cu
 
 inline constexpr int kMostTaps = 8;
 inline constexpr int kDeltaThreads = 128;
-inline constexpr int kDeltaRows = 16;  // of a head's state, for each block
+inline constexpr int kDeltaRows = 16;  // of a head's state: for a block of recurrent.cu, or else a warp
+inline constexpr int kCarriedRows = kDeltaThreads / kWarp * kDeltaRows;
+inline constexpr int kDeltaChunk = kPageKeys;  // tokens
+inline constexpr int kDeltaStages = 2;
+
+// There are kernels for these two sizes.
+constexpr int padded_key_size(int key_size) {
+  return key_size <= 128 ? 128 : 256;
+}
+
+enum HeadSide : uint8_t { kQuery, kKey };
+
+// A token's query and key in f16, with unit length.
+template <int kKeySize>
+struct alignas(16) UnitHeads {
+  uint16_t of[2][kKeySize];
+};
+
+// Eight in a row start in different banks, as do eight ChunkTerms.
+template <int kKeySize>
+struct PaddedHeads : UnitHeads<kKeySize> {
+  std::byte padding[16];
+};
+
+// A token's row of its chunk's matrices in f16, for one value head.
+struct alignas(16) ChunkTerms {
+  uint16_t read[kDeltaChunk];
+  uint16_t write[kDeltaChunk];
+  float share;
+};
+
+template <int kKeySize>
+struct StagedChunk {
+  PaddedHeads<kKeySize> heads[kDeltaChunk];
+  ChunkTerms terms[kDeltaChunk];
+};
 
 struct ConvolutionArguments {
   Pass pass;
@@ -359,6 +394,8 @@ struct DeltaArguments {
   Rows output;
   const float* decay_rates;
   const float* decay_biases;
+  void* unit_heads;      // for prompt rows, like the next: [row][key head]
+  ChunkTerms* terms;     // [row][value head]
   int64_t state_offset;  // in floats; the state is [value head][value][key]
   int key_heads;
   int value_heads;

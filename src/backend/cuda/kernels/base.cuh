@@ -75,6 +75,14 @@ DEVICE uint32_t both_high_halves(uint32_t pair) {
   return pick_bytes(pair, 0, 0x3232);
 }
 
+// Two neighbouring tiles of sums of multiply_tiles(), as its left operand.
+DEVICE void narrow_to_operand(const float (&first)[4], const float (&second)[4], uint32_t (&left)[4]) {
+  UNROLLED for (int i = 0; i < 2; ++i) {
+    left[i] = pack_halves(first[2 * i], first[2 * i + 1]);
+    left[2 + i] = pack_halves(second[2 * i], second[2 * i + 1]);
+  }
+}
+
 // Columns `column` .. `column` + 3 of a row, with zeros from `width` on.
 DEVICE Quad load_quad(const float* row, int column, int width) {
   Quad quad{};

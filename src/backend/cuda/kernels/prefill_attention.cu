@@ -160,9 +160,8 @@ class TileAttention {
   DEVICE void mix_values(const Scores& weights) {
     UNROLLED for (int step = 0; step < kKeys / 16; ++step) {
       uint32_t left[kStrips][4];
-      UNROLLED for (int i = 0; i < 4 * kStrips; ++i) {
-        const auto& tile = weights[i / 4][2 * step + i % 4 / 2];
-        left[i / 4][i % 4] = pack_halves(tile[i % 2 * 2], tile[i % 2 * 2 + 1]);
+      UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
+        narrow_to_operand(weights[strip][2 * step], weights[strip][2 * step + 1], left[strip]);
       }
       UNROLLED for (int tile = 0; tile < kSlice / 8; tile += 2) {
         uint32_t right[4];

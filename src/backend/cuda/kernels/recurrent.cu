@@ -1,5 +1,5 @@
-// Layers that carry a state. Both go token by token in either role, so a prompt can be cut anywhere.
-#include "backend/cuda/kernels/base.cuh"
+// Layers that carry a state, token by token: convolutions, and the gated delta rule for generated rows.
+#include "backend/cuda/kernels/delta.cuh"
 
 namespace scoria::cuda {
 namespace {
@@ -31,96 +31,68 @@ DEVICE void convolve(const ConvolutionArguments& a) {
     run.state_after[state_index(age)] = input(run.firm_rows - kept + age);
 }
 
-constexpr int kRowLanes = kDeltaThreads / kDeltaRows;  // that share one row of the state
-constexpr int kStagedTokens = kDeltaThreads / kRowLanes;
+constexpr int kStagedTokens = kDeltaThreads / kHeadLanes;
+static_assert(kStagedTokens == kDeltaRows, "the lanes of a row of the state also bring one token");
 
-// What a block needs of some tokens. Keys and queries have unit length, and zeros up to kKeySize.
+// What a block needs of some tokens. Keys and queries have their final lengths.
 template <int kKeySize>
-struct StagedTokens {
-  Quad keys[kStagedTokens][kKeySize / 4];
-  Quad queries[kStagedTokens][kKeySize / 4];
+struct alignas(Quad) StagedTokens {
+  float keys[kStagedTokens][kKeySize];
+  float queries[kStagedTokens][kKeySize];
   float values[kStagedTokens][kDeltaRows];
   float kept[kStagedTokens];
   float strengths[kStagedTokens];
 };
 
-// One token's share of StagedTokens, on its way from memory. kRowLanes lanes hold it.
+// One token's share of StagedTokens, on its way from memory.
 template <int kKeySize>
 struct RawToken {
-  static constexpr int kQuads = kKeySize / 4 / kRowLanes;
-
-  Quad key[kQuads];
-  Quad query[kQuads];
-  float values[kDeltaRows / kRowLanes];
+  SharedHead<kKeySize> key;
+  SharedHead<kKeySize> query;
+  float values[kDeltaRows / kHeadLanes];
   float decay;
   float strength;
 
   DEVICE void read(const DeltaArguments& a, int row, int head, int first_value) {
-    const int lane = thread_index() % kRowLanes;
-    const float* queries = a.input[row] + head / (a.value_heads / a.key_heads) * a.key_size;
-    UNROLLED for (int i = 0; i < kQuads; ++i) {
-      query[i] = load_quad(queries, 4 * (i * kRowLanes + lane), a.key_size);
-      key[i] = load_quad(queries + a.key_heads * a.key_size, 4 * (i * kRowLanes + lane), a.key_size);
-    }
-    UNROLLED for (int i = 0; i < kDeltaRows / kRowLanes; ++i) {
-      values[i] = a.input[row][2 * a.key_heads * a.key_size + first_value + i * kRowLanes + lane];
+    query.read(query_at(a, row, head), a.key_size);
+    key.read(key_at(a, row, head), a.key_size);
+    UNROLLED for (int i = 0; i < kDeltaRows / kHeadLanes; ++i) {
+      values[i] = values_at(a, row)[first_value + i * kHeadLanes + thread_index() % kHeadLanes];
     }
     decay = a.decay[row][head];
     strength = a.strength[row][head];
   }
 
   DEVICE void stage(const DeltaArguments& a, int head, StagedTokens<kKeySize>& staged) const {
-    const int token = thread_index() / kRowLanes;
-    const int lane = thread_index() % kRowLanes;
-    store_unit(key, 1, a.epsilon, staged.keys[token]);
-    store_unit(query, rsqrtf(static_cast<float>(a.key_size)), a.epsilon, staged.queries[token]);
-    UNROLLED for (int i = 0; i < kDeltaRows / kRowLanes; ++i) staged.values[token][i * kRowLanes + lane] =
-        values[i];
-    if (lane != 0) return;
-    const float time = decay + a.decay_biases[head];
-    staged.kept[token] =
-        expf(a.decay_rates[head] * (clamped(time, 0.0F, INFINITY) + log1pf(expf(-fabsf(time)))));
-    staged.strengths[token] = sigmoid(strength);
-  }
-
-  static DEVICE float dot(const Quad (&left)[kQuads], const Quad (&right)[kQuads]) {
-    Quad sums{};
-    UNROLLED for (int i = 0; i < 4 * kQuads; ++i) sums[i % 4] =
-        fmaf(left[i / 4][i % 4], right[i / 4][i % 4], sums[i % 4]);
-    return reduce_lanes<kRowLanes>((sums[0] + sums[1]) + (sums[2] + sums[3]), Sum());
-  }
-
-  static DEVICE void store_unit(const Quad (&head)[kQuads], float length, float epsilon, Quad* to) {
-    const float factor = length * rsqrtf(dot(head, head) + epsilon);
-    UNROLLED for (int i = 0; i < kQuads; ++i) {
-      const Quad& quad = head[i];
-      to[i * kRowLanes + thread_index() % kRowLanes] = {quad[0] * factor, quad[1] * factor, quad[2] * factor,
-                                                        quad[3] * factor};
+    const int token = thread_index() / kHeadLanes;
+    const int lane = thread_index() % kHeadLanes;
+    key.with_length(1, a.epsilon).write(staged.keys[token], kKeySize);
+    query.with_length(query_length(a), a.epsilon).write(staged.queries[token], kKeySize);
+    UNROLLED for (int i = 0; i < kDeltaRows / kHeadLanes; ++i) {
+      staged.values[token][i * kHeadLanes + lane] = values[i];
     }
+    if (lane != 0) return;
+    staged.kept[token] = expf(log_kept(a, head, decay));
+    staged.strengths[token] = sigmoid(strength);
   }
 };
 
 // A block keeps kDeltaRows rows of one head's state in registers, for all the tokens of one run.
 template <int kKeySize>
 DEVICE void run_delta_rule(const DeltaArguments& a) {
-  using Token = RawToken<kKeySize>;
-  constexpr int kQuads = Token::kQuads;
+  using Head = SharedHead<kKeySize>;
   await_inputs();
   if (static_cast<int>(blockIdx.y) >= a.pass.counts->runs) return;
   const RunRecord run = a.pass.runs[blockIdx.y];
   const int first_value = static_cast<int>(blockIdx.x) * kDeltaRows;  // among those of all heads
   const int head = first_value / a.value_size;
-  const int own_row = thread_index() / kRowLanes;
-  const int lane = thread_index() % kRowLanes;
+  const int own_row = thread_index() / kHeadLanes;
   const int64_t state_row = a.state_offset + int64_t{first_value + own_row} * a.key_size;
-  Quad state[kQuads];
-  UNROLLED for (int i = 0; i < kQuads; ++i) {
-    state[i] = load_quad(run.state_before + state_row, 4 * (i * kRowLanes + lane),
-                         run.state_before != nullptr ? a.key_size : 0);
-  }
+  Head state;
+  state.read(run.state_before + state_row, run.state_before != nullptr ? a.key_size : 0);
 
   auto& staged = shared<StagedTokens<kKeySize>>();
-  Token coming;
+  RawToken<kKeySize> coming;
   coming.read(a, run.first_row + min(own_row, run.rows - 1), head, first_value);
   for (int first = 0; first < run.rows; first += kStagedTokens) {
     sync_block();
@@ -130,25 +102,20 @@ DEVICE void run_delta_rule(const DeltaArguments& a) {
       coming.read(a, run.first_row + min(first + kStagedTokens + own_row, run.rows - 1), head, first_value);
     }
     UNROLLED_4 for (int token = 0; token < min(kStagedTokens, run.rows - first); ++token) {
-      Quad key[kQuads];
-      Quad query[kQuads];
-      UNROLLED for (int i = 0; i < kQuads; ++i) {
-        key[i] = staged.keys[token][i * kRowLanes + lane];
-        query[i] = staged.queries[token][i * kRowLanes + lane];
-      }
+      Head key;
+      Head query;
+      key.read(staged.keys[token], kKeySize);
+      query.read(staged.queries[token], kKeySize);
       const float kept = staged.kept[token];
       const float change =
-          staged.strengths[token] * fmaf(-kept, Token::dot(state, key), staged.values[token][own_row]);
-      UNROLLED for (int i = 0; i < 4 * kQuads; ++i) {
-        state[i / 4][i % 4] = fmaf(change, key[i / 4][i % 4], kept * state[i / 4][i % 4]);
+          staged.strengths[token] * fmaf(-kept, state.dot(key), staged.values[token][own_row]);
+      UNROLLED for (int i = 0; i < 4 * Head::kQuads; ++i) {
+        state.quads[i / 4][i % 4] = fmaf(change, key.quads[i / 4][i % 4], kept * state.quads[i / 4][i % 4]);
       }
-      const float output = Token::dot(state, query);
-      if (lane == 0) a.output[run.first_row + first + token][first_value + own_row] = output;
-      if (first + token + 1 != run.firm_rows) continue;
-      UNROLLED for (int i = 0; i < kQuads; ++i) {
-        if (const int column = 4 * (i * kRowLanes + lane); column < a.key_size)
-          store(run.state_after + state_row + column, state[i]);
-      }
+      const float output = state.dot(query);
+      if (thread_index() % kHeadLanes == 0)
+        a.output[run.first_row + first + token][first_value + own_row] = output;
+      if (first + token + 1 == run.firm_rows) state.write(run.state_after + state_row, a.key_size);
     }
   }
 }

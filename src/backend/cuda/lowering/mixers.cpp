@@ -13,6 +13,10 @@ Turns turns_of(const StageList& list, const PlacedRotation& placed) {
   return {list.scratch<Turn>(kTurns, placed.offset), static_cast<int>(placed.rotation.frequencies->size())};
 }
 
+int most_runs(const StageList& list) {
+  return std::min(list.context.layout.limits.runs, list.rows);
+}
+
 void add_append(StageList& list, const AttentionArguments& a) {
   const int heads =
       (a.key.data != nullptr ? 2 * a.kv_heads : 0) + (a.prepared_queries != nullptr ? a.query_heads : 0);
@@ -61,12 +65,40 @@ void add_prefill_attention(StageList& list, AttentionArguments a) {
                 {.module = Module::prefill_attention,
                  .name = formatted("prefill_attention_{}", index),
                  .blocks = a.query_heads * (a.head_size / shape.slice),
-                 .rows = std::min(list.rows / kTileRows + list.context.layout.limits.runs, list.rows),
+                 .rows = std::min(list.rows / kTileRows + most_runs(list), list.rows),
                  .threads = shape.threads(),
                  .shared_bytes = shape.shared_bytes(a.head_size)},
                 a);
   if (a.kv_bits != 16)
     list.add(list.by_quads(Module::prefill_attention, "unmix_outputs", a.query_heads * a.head_size), a);
+}
+
+void add_delta_steps(StageList& list, const DeltaArguments& a) {
+  list.add({.module = Module::recurrent,
+            .name = formatted("gated_delta_{}", padded_key_size(a.key_size)),
+            .blocks = a.value_heads * a.value_size / kDeltaRows,
+            .rows = most_runs(list),
+            .threads = kDeltaThreads},
+           a)
+      .label = "gated_delta";
+}
+
+template <int kKeySize>
+void add_delta_chunks(StageList& list, const DeltaArguments& a) {
+  list.operand.reset();
+  list.add({.module = Module::delta_chunks,
+            .name = formatted("delta_solve_{}", kKeySize),
+            .blocks = a.value_heads,
+            .rows = ceil_div(list.rows, kDeltaChunk),
+            .shared_bytes = sizeof(StagedChunk<kKeySize>::heads)},
+           a);
+  list.add({.module = Module::delta_chunks,
+            .name = formatted("delta_carry_{}", kKeySize),
+            .blocks = a.value_heads * ceil_div(a.value_size, kCarriedRows),
+            .rows = most_runs(list),
+            .threads = kDeltaThreads,
+            .shared_bytes = kDeltaStages * sizeof(StagedChunk<kKeySize>)},
+           a);
 }
 
 }  // namespace
@@ -127,25 +159,24 @@ void lower(StageList& list, const graph::Convolution& op) {
 
 void lower(StageList& list, const graph::GatedDelta& op) {
   const graph::DeltaHeads& heads = op.heads;
-  Stage& stage = list.add({.module = Module::recurrent,
-                           .name = heads.key_size <= 128 ? "gated_delta_128" : "gated_delta_256",
-                           .blocks = heads.value_heads * heads.value_size / kDeltaRows,
-                           .rows = std::min(list.rows, list.context.layout.limits.runs),
-                           .threads = kDeltaThreads},
-                          DeltaArguments{.pass = list.pass,
-                                         .input = list[op.input],
-                                         .decay = list[op.decay],
-                                         .strength = list[op.strength],
-                                         .output = list[op.output],
-                                         .decay_rates = list.constant(op.decay_rates),
-                                         .decay_biases = list.constant(op.decay_biases),
-                                         .state_offset = list.context.layout.state_offsets[op.state],
-                                         .key_heads = heads.key_heads,
-                                         .value_heads = heads.value_heads,
-                                         .key_size = heads.key_size,
-                                         .value_size = heads.value_size,
-                                         .epsilon = graph::kDeltaEpsilon});
-  stage.label = "gated_delta";
+  const DeltaArguments arguments{.pass = list.pass,
+                                 .input = list[op.input],
+                                 .decay = list[op.decay],
+                                 .strength = list[op.strength],
+                                 .output = list[op.output],
+                                 .decay_rates = list.constant(op.decay_rates),
+                                 .decay_biases = list.constant(op.decay_biases),
+                                 .unit_heads = list.scratch<void>(kOperand),
+                                 .terms = list.scratch<ChunkTerms>(kChunkTerms),
+                                 .state_offset = list.context.layout.state_offsets[op.state],
+                                 .key_heads = heads.key_heads,
+                                 .value_heads = heads.value_heads,
+                                 .key_size = heads.key_size,
+                                 .value_size = heads.value_size,
+                                 .epsilon = graph::kDeltaEpsilon};
+  if (list.role == Role::generated) return add_delta_steps(list, arguments);
+  padded_key_size(heads.key_size) == 128 ? add_delta_chunks<128>(list, arguments)
+                                         : add_delta_chunks<256>(list, arguments);
 }
 
 }  // namespace scoria::cuda
