@@ -1,5 +1,5 @@
 scoria_library(backend
-  SOURCES attachment.cpp backend.cpp drafts.cpp kv_format.cpp step.cpp step_queue.cpp
+  SOURCES attachment.cpp backend.cpp code_planes.cpp drafts.cpp kv_format.cpp step.cpp step_queue.cpp
   PUBLIC scoria_graph)
 
 add_subdirectory(cpu)

@@ -76,10 +76,6 @@ void MatrixRows::read(const Matrix& matrix, int64_t first, int64_t count) {
   matrix.read(first, count, {.values = values_.data(), .scales = scales_.data(), .biases = biases_.data()});
 }
 
-void MatrixRows::unpack_codes(int64_t row, std::span<uint8_t> out) const {
-  unpack_stream(format_.bits, values(row), out);
-}
-
 float MatrixRows::scale(int64_t row, int64_t group) const {
   if (format_.encoding == Encoding::affine) return load_float(format_.float_type, scales(row), group);
   const auto code = static_cast<uint8_t>(scales(row)[group]);

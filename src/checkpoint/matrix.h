@@ -52,8 +52,6 @@ class MatrixRows {
   const std::byte* scales(int64_t row) const { return scales_.data() + row * format_.scale_bytes(columns_); }
   const std::byte* biases(int64_t row) const { return biases_.data() + row * format_.bias_bytes(columns_); }
 
-  // A quantized row's codes, one to a byte. `out` has one entry a column.
-  void unpack_codes(int64_t row, std::span<uint8_t> out) const;
   float scale(int64_t row, int64_t group) const;
   float bias(int64_t row, int64_t group) const;  // 0 unless affine
 

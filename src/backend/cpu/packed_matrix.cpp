@@ -1,7 +1,6 @@
 #include "backend/cpu/packed_matrix.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <vector>
 
@@ -28,43 +27,16 @@ struct GroupParts {
   int64_t values;
 };
 
-// Where bits `shift` .. `shift + width - 1` of a block's codes are. Quad q, which is four codes in the four
-// bytes of a word, has them in plane shift + q * width / 8, from bit q * width % 8 of each byte.
-struct CodePart {
-  int shift;
-  int width;
-
-  int plane(int quad) const { return shift + quad * width / 8; }
-  int bit(int quad) const { return quad * width % 8; }
-  uint32_t mask() const { return ((1U << width) - 1) * 0x01010101U; }
-};
-
 int64_t block_bytes(const WeightFormat& format) {
   return kStripRows * format.value_bytes(block_columns(format));
 }
 
-std::array<CodePart, 2> code_parts(int bits) {
-  const int low = low_part_bits(bits);
-  return {{{0, low}, {low, bits - low}}};
-}
-
-void pack_block(const uint8_t* codes, const WeightFormat& format, std::byte* words) {
-  auto* planes = reinterpret_cast<uint32_t*>(words);
-  const int quads = block_columns(format) / 4;
-  for (const CodePart part : code_parts(format.bits)) {
-    for (int quad = 0; quad < quads && part.width > 0; ++quad) {
-      uint32_t four = 0;
-      std::memcpy(&four, codes + 4 * quad, 4);
-      planes[part.plane(quad) * kStripRows] |= ((four >> part.shift) & part.mask()) << part.bit(quad);
-    }
-  }
-}
-
 uint8_t code_at(const std::byte* words, int bits, int column) {
   uint32_t four = 0;
-  for (const CodePart part : code_parts(bits)) {
+  const int low = low_part_bits(bits);
+  for (const CodePart part : {CodePart{0, low}, CodePart{low, bits - low}}) {
     if (part.width == 0) continue;
-    const uint32_t plane = reinterpret_cast<const uint32_t*>(words)[part.plane(column / 4) * kStripRows];
+    const uint32_t plane = reinterpret_cast<const uint32_t*>(words)[part.word(column / 4) * kStripRows];
     four |= ((plane >> part.bit(column / 4)) & part.mask()) << part.shift;
   }
   return four >> (column % 4 * 8);
@@ -74,41 +46,52 @@ uint8_t code_at(const std::byte* words, int bits, int column) {
 template <int Size>
 void interleave(const std::byte* row, int64_t bytes, int lane, std::byte* strip) {
   const int64_t whole = bytes / Size * Size;
+#pragma GCC unroll 4
   for (int64_t i = 0; i < whole; i += Size) std::memcpy(strip + i * kStripRows + lane * Size, row + i, Size);
   if (whole < bytes) std::memcpy(strip + whole * kStripRows + lane * Size, row + whole, bytes - whole);
 }
 
+// The same where each group has `group_share` of the row's bytes, and the groups start at `first`.
+template <int Size>
+void interleave_groups(const std::byte* row, int64_t group_share, int lane, const PackedMatrix& packed,
+                       std::byte* first) {
+  const int64_t group_bytes = packed.group_bytes();
+  for (int g = 0, groups = packed.groups(); g < groups; ++g)
+    interleave<Size>(row + g * group_share, group_share, lane, first + g * group_bytes);
+}
+
+void interleave_scales(const std::byte* row, int64_t size, int lane, const PackedMatrix& packed,
+                       std::byte* first) {
+  if (size == 1) interleave_groups<1>(row, 1, lane, packed, first);
+  if (size == 2) interleave_groups<2>(row, 2, lane, packed, first);
+  if (size == 4) interleave_groups<4>(row, 4, lane, packed, first);
+}
+
+// Kernels do not look for mxfp8's NaN code, so its group's scale becomes infinite in its place.
+void spoil_nan_groups(const std::byte* values, int lane, const PackedMatrix& packed, std::byte* strip) {
+  const auto is_nan = [](std::byte code) { return (code | std::byte{0x80}) == std::byte{0xFF}; };
+  for (int g = 0; g < packed.groups(); ++g, values += packed.format.group_size) {
+    if (std::any_of(values, values + packed.format.group_size, is_nan))
+      strip[g * packed.group_bytes() + lane] = std::byte{0xFF};
+  }
+}
+
 void pack_quantized_row(const MatrixRows& window, int row, const PackedMatrix& packed,
-                        std::span<uint8_t> codes, std::byte* strip) {
+                        std::vector<uint32_t>& planes, std::byte* strip) {
   const WeightFormat& format = packed.format;
   const GroupParts parts(packed);
   const int lane = row % kStripRows;
-  const int64_t size = parts.scale_size;
-  const int64_t group_bytes = packed.group_bytes();
   const int64_t value_bytes = format.value_bytes(format.group_size);
-  const std::byte* scales = window.scales(row);
-  const std::byte* biases = window.biases(row);
-  const std::byte* values = window.values(row);
-  if (has_integer_codes(format)) window.unpack_codes(row, codes);
-
-  for (int g = 0, groups = packed.groups(); g < groups; ++g, values += value_bytes) {
-    std::byte* group = strip + g * group_bytes;
-    std::memcpy(group + lane * size, scales + g * size, size);
-    if (format.encoding == Encoding::affine)
-      std::memcpy(group + parts.biases + lane * size, biases + g * size, size);
-    if (has_integer_codes(format)) {
-      for (int first = 0; first < format.group_size; first += kBlockColumns) {
-        pack_block(&codes[g * format.group_size + first], format,
-                   group + parts.values + first / kBlockColumns * block_bytes(format) + 4 * lane);
-      }
-      continue;
-    }
-    interleave<1>(values, value_bytes, lane, group + parts.values);
-    // Kernels do not look for mxfp8's NaN code, so the group's scale becomes infinite in its place.
-    const auto is_nan = [](std::byte code) { return (code | std::byte{0x80}) == std::byte{0xFF}; };
-    if (std::any_of(values, values + value_bytes, is_nan)) {
-      group[lane] = std::byte{0xFF};
-    }
+  interleave_scales(window.scales(row), parts.scale_size, lane, packed, strip);
+  if (format.encoding == Encoding::affine)
+    interleave_scales(window.biases(row), parts.scale_size, lane, packed, strip + parts.biases);
+  if (has_integer_codes(format)) {
+    split_into_planes(window.values(row), packed.columns, format.bits, planes);
+    interleave_groups<4>(reinterpret_cast<const std::byte*>(planes.data()), value_bytes, lane, packed,
+                         strip + parts.values);
+  } else {
+    interleave_groups<1>(window.values(row), value_bytes, lane, packed, strip + parts.values);
+    spoil_nan_groups(window.values(row), lane, packed, strip);
   }
 }
 
@@ -138,11 +121,11 @@ void pack_panel(const Matrix& source, int64_t panel, const PackedMatrix& packed,
   const WeightFormat& format = source.format;
   const auto rows = static_cast<int>(std::min<int64_t>(kLanes, source.rows - panel * kLanes));
   window.read(source, panel * kLanes, rows);
-  std::vector<uint8_t> codes(packed.columns);
+  std::vector<uint32_t> planes;
   for (int row = 0; row < rows; ++row) {
     std::byte* strip = packed.strip(panel, row / kStripRows);
     if (format.encoding != Encoding::plain) {
-      pack_quantized_row(window, row, packed, codes, strip);
+      pack_quantized_row(window, row, packed, planes, strip);
     } else if (format.float_type == FloatType::f16) {
       interleave<2>(window.values(row), format.value_bytes(packed.columns), row % kStripRows, strip);
     } else {

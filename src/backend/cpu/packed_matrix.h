@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/code_planes.h"
 #include "base/integers.h"
 #include "checkpoint/matrix.h"
 
@@ -33,11 +34,6 @@ constexpr bool has_integer_codes(const WeightFormat& format) {
 // A block never straddles groups, so nvfp4 has short ones.
 constexpr int block_columns(const WeightFormat& format) {
   return format.encoding == Encoding::nvfp4 ? format.group_size : kBlockColumns;
-}
-
-// Codes of 3, 5 and 6 bits are stored as two parts whose widths are powers of two.
-constexpr int low_part_bits(int bits) {
-  return bits == 8 ? 8 : bits >= 4 ? 4 : 2;
 }
 
 struct PackedMatrix {

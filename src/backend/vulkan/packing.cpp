@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "backend/code_planes.h"
 #include "base/integers.h"
 
 namespace scoria::vulkan {
@@ -34,32 +35,18 @@ void interleave_bytes(const std::byte* source, int64_t bytes, uint64_t flip, std
   std::memcpy(out, source, bytes);
 }
 
-// Codes 0 .. 7 of a word move to nibbles 0, 2, 4, 6, 1, 3, 5, 7.
-void interleave_nibbles(const std::byte* source, int64_t words, std::byte* out) {
-  for (int64_t i = 0; i < words; ++i) {
-    auto word = load<uint32_t>(source + i * 4);
-    uint32_t swapped = (word ^ word >> 8) & 0x0000FF00;
-    word ^= swapped | swapped << 8;
-    swapped = (word ^ word >> 4) & 0x00F000F0;
-    word ^= swapped | swapped << 4;
-    std::memcpy(out + i / 4 * 16 * kTileRows + i % 4 * 4, &word, 4);
-  }
+// One part of a row's codes, from each of its blocks of `bits` words.
+template <int Width>
+void interleave_part(std::span<const uint32_t> planes, int bits, int shift, int64_t row, std::byte* out) {
+  out += shift * kWordBytes + row * Width * 4;
+  for (size_t word = shift; word < planes.size(); word += bits, out += bits * kWordBytes)
+    std::memcpy(out, &planes[word], Width * 4);
 }
 
-void split_into_planes(const uint8_t* codes, int bits, int64_t row, std::byte* block) {
-  int shift = 0;
-  for (const int width : {4, 2, 1}) {
-    if ((bits & width) == 0) continue;
-    const int quads_in_word = 8 / width;
-    const uint32_t mask = 0x01010101U * ((1U << width) - 1);
-    uint32_t words[4] = {};
-    for (int quad = 0; quad < 8; ++quad) {
-      words[quad / quads_in_word] |= (load<uint32_t>(codes + 4 * quad) >> shift & mask)
-                                     << (quad % quads_in_word * width);
-    }
-    std::memcpy(block + shift * kWordBytes + row * width * 4, words, width * 4);
-    shift += width;
-  }
+void interleave_planes(std::span<const uint32_t> planes, int bits, int64_t row, std::byte* out) {
+  if ((bits & 4) != 0) interleave_part<4>(planes, bits, 0, row, out);
+  if ((bits & 2) != 0) interleave_part<2>(planes, bits, bits & 4, row, out);
+  if ((bits & 1) != 0) interleave_part<1>(planes, bits, bits - 1, row, out);
 }
 
 template <int Bytes>
@@ -104,15 +91,9 @@ void TilePacker::pack(const Matrix& matrix, int64_t tile, std::byte* out) {
     if (format.bits >= 8) {
       const uint64_t flip = format.encoding == Encoding::affine ? 0x8080808080808080 : 0;
       interleave_bytes(rows_.values(row), value_bytes, flip, out + row * 16);
-    } else if (format.bits == 4) {
-      interleave_nibbles(rows_.values(row), value_bytes / 4, out + row * 16);
     } else {
-      codes_.resize(matrix.columns);
-      rows_.unpack_codes(row, codes_);
-      for (int64_t block = 0; block < matrix.columns / kBlockColumns; ++block) {
-        split_into_planes(&codes_[block * kBlockColumns], format.bits, row,
-                          out + block * block_bytes(format));
-      }
+      split_into_planes(rows_.values(row), matrix.columns, format.bits, planes_);
+      interleave_planes(planes_, format.bits, row, out);
     }
     if (format.encoding != Encoding::plain) interleave_scales(matrix, rows_, row, out + code_bytes(matrix));
   }

@@ -3,8 +3,7 @@
 // A matrix is a list of tiles of 32 rows. A tile holds its blocks of 32 columns, then its scales. Within a
 // block the rows are interleaved, so that 32 threads with a row each load contiguous bytes:
 //   8 bits and more   [16-byte part][row]; affine 8-bit codes are stored less 128, as signed bytes
-//   fewer             planes of 4, 2 and 1 bits, those that add up to the width, each [row][its words].
-//                     Shifting and masking a word gives four consecutive codes, one to a byte.
+//   fewer             the parts of backend/code_planes.h, each [row][its words]
 // Scales are [group][row]{scale, bias} for affine, and [four groups][row]{four bytes} for the float codes.
 // Missing rows and columns are zero.
 #pragma once
@@ -30,7 +29,7 @@ class TilePacker {
 
  private:
   MatrixRows rows_;
-  std::vector<uint8_t> codes_;
+  std::vector<uint32_t> planes_;
 };
 
 }  // namespace scoria::vulkan
