@@ -97,10 +97,13 @@ class Split {
   float* partial(int row) const { return s_.partials + row * partial_floats(s_.head.size); }
 
   // Direct reads go through four pages while they prefetch the next four side by side, which is faster than
-  // one stream. `next` is an index into reads_, and `progress` counts the bytes read of the current four.
-  std::array<const std::byte*, kStrips> ahead_of(int next, int64_t progress) const {
+  // one stream. Each stream starts in another quarter of its page, or all would fall into the same cache
+  // sets. `first` is the index of page 0 in reads_.
+  std::array<const std::byte*, kStrips> ahead_of(int first, int page, int block, int block_bytes) const {
+    const int next = first + page / kStrips * kStrips + kStrips;
     std::array<const std::byte*, kStrips> ahead;
-    for (int i = 0; i < kStrips; ++i) ahead[i] = reads_[next + i] + progress / kStrips;
+    for (int i = 0; i < kStrips; ++i)
+      ahead[i] = reads_[next + i] + ((page + i) % kStrips * blocks_ + block) * block_bytes / kStrips;
     return ahead;
   }
 
@@ -118,8 +121,7 @@ class Split {
 
   void score_directly() const {
     for (int page = 0; page < pages_; ++page) {
-      const auto ahead =
-          ahead_of(page / kStrips * kStrips + kStrips, page % kStrips * blocks_ * kPageBlockBytes);
+      const auto ahead = ahead_of(0, page, 0, kPageBlockBytes);
       for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
         multiply_panel<PageGroup, count>(
             {keys(page)},
@@ -133,8 +135,7 @@ class Split {
       // Positions past the last query may hold anything, and even a weight of zero would let a NaN through.
       const int count_in_page = std::min(kPageTokens, keys_ - page * kPageTokens);
       for (int block = 0; block < blocks_; ++block) {
-        const auto ahead = ahead_of(round_up(pages_, kStrips) + page / kStrips * kStrips + kStrips,
-                                    (page % kStrips * blocks_ + block) * kPageBlockBytes);
+        const auto ahead = ahead_of(round_up(pages_, kStrips), page, block, kPageBlockBytes);
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           multiply_panel<PageGroup, count>({values(page, block)},
                                            {count_in_page, scores(row, page), partial(row) + block * kLanes,
@@ -144,9 +145,8 @@ class Split {
     }
   }
 
-  // Asks for as much of the four pages from reads_[next] on as block `block` of `page` is of its four.
-  void prefetch_codes(int next, int page, int block, int block_bytes) const {
-    for (const std::byte* ahead : ahead_of(next, (page % kStrips * blocks_ + block) * block_bytes))
+  void prefetch_codes(int first, int page, int block, int block_bytes) const {
+    for (const std::byte* ahead : ahead_of(first, page, block, block_bytes))
       prefetch_range(ahead, block_bytes / kStrips);
   }
 
@@ -154,7 +154,7 @@ class Split {
     BlockUnpacker unpacker;
     for (int page = 0; page < pages_; ++page) {
       for (int block = 0; block < blocks_; ++block) {
-        prefetch_codes(page / kStrips * kStrips + kStrips, page, block, key_block_bytes_);
+        prefetch_codes(0, page, block, key_block_bytes_);
         const CodePanel codes = unpacker.keys(keys(page, block), s_.head.format.key_bits);
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           multiply_panel<KeyCodes, count>(
@@ -169,8 +169,7 @@ class Split {
     for (int page = 0; page < pages_; ++page) {
       const int count_in_page = std::min(kPageTokens, keys_ - page * kPageTokens);
       for (int block = 0; block < blocks_; ++block) {
-        prefetch_codes(round_up(pages_, kStrips) + page / kStrips * kStrips + kStrips, page, block,
-                       value_block_bytes_);
+        prefetch_codes(round_up(pages_, kStrips), page, block, value_block_bytes_);
         const CodePanel codes = unpacker.values(values(page, block), s_.head.format.value_bits);
         for_each_run<kFloatTileRows>(s_.rows, [&](int row, auto count) HWY_ATTR {
           multiply_panel<ValueCodes, count>(codes,
