@@ -79,7 +79,10 @@ HWY_INLINE void add_column(const Group& group, int64_t step, int column, const f
     SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) w[i] = group.load(step, column, i);
     SCORIA_UNROLL for (int r = 0; r < Rows; ++r) {
       const Floats x = hn::Set(kF32, inputs[r * kBlockColumns]);
-      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) sums[r][i] = hn::MulAdd(w[i], x, sums[r][i]);
+      SCORIA_UNROLL for (int i = 0; i < kVectors; ++i) {
+        sums[r][i] = hn::MulAdd(w[i], x, sums[r][i]);
+        settle(sums[r][i]);
+      }
     }
   }
 }
@@ -108,6 +111,13 @@ HWY_NOINLINE void multiply_panel(typename Group::Panel panel, const PanelProduct
         SCORIA_UNROLL for (int i = 0; i < kStrips; ++i) {
           prefetch_range(product.ahead[i] + (first / kStepColumns + step) * kStepBytes, kStepBytes);
         }
+      }
+      if constexpr (Rows > kVectors && std::is_same_v<Group, ExpandedGroup>) {
+        // The next block's inputs are in the second-level cache, and all of a tile's lines are needed at
+        // once.
+        constexpr int kShare = kFloatTileRows * kStepColumns;
+        SCORIA_UNROLL for (int i = 0; i < kShare; i += kCacheLine / sizeof(float))
+            hwy::Prefetch(inputs + kFloatTileRows * kBlockColumns + step * kShare + i);
       }
       SCORIA_UNROLL for (int column = 0; column < kStepColumns; ++column) {
         add_column(group, step, column, inputs, sums);

@@ -195,14 +195,6 @@ HWY_INLINE Words broadcast_word(const void* values, int index) {
   return hn::Set(kU32, word);
 }
 
-// Integer addition is associative, and GCC would use that to compute all products first and spill them.
-template <typename Vector>
-HWY_INLINE void settle([[maybe_unused]] Vector& sum) {
-#if HWY_ARCH_X86
-  asm("" : "+v"(sum.raw));
-#endif
-}
-
 template <typename Codes, int Rows, int Vectors>
 HWY_INLINE void add_block(typename Codes::Panel block, const Record<int16_t, Codes::kColumns>* records,
                           Ints (&dots)[Rows][Vectors]) {

@@ -130,6 +130,14 @@ HWY_INLINE void prefetch_range(const std::byte* begin, int64_t bytes) {
   for (int64_t i = 0; i < bytes; i += kCacheLine) __builtin_prefetch(begin + i, 0, 2);
 }
 
+// Keeps GCC from putting off an addition to `sum`. It would compute or load many operands first, and spill.
+template <typename Vector>
+HWY_INLINE void settle([[maybe_unused]] Vector& sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
 // 2^x to 2e-7 for x up to 127. Zero below -100, which keeps slow subnormals out of later products.
 HWY_INLINE Floats exp2(Floats x) {
   // Adding this rounds x to an integer, and leaves that integer's biased exponent in the low bits.
