@@ -9,10 +9,9 @@ import argparse
 import json
 import resource
 import subprocess
-from pathlib import Path
 from typing import Any
 
-PROGRAM = Path(__file__).resolve().parent.parent / "build/bin/scoria"
+from program import PROGRAM
 
 FILE = '''\
 import csv
