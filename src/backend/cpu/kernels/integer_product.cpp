@@ -85,15 +85,16 @@ void prepare(const float* row, const PackedMatrix& weight, std::byte* out) {
   }
 }
 
-// Bits Shift .. Shift + Width - 1 of four codes, in their places. packed_matrix.cpp has the inverse.
+// Bits Shift .. Shift + Width - 1 of four codes, in their places. split_into_planes is the inverse.
 template <int Shift, int Width>
 HWY_INLINE Words code_part(StripedPanel block, int i, int quad) {
-  const Words plane = block.load<uint32_t>(i, (Shift + quad * Width / 8) * kPlaneBytes);
+  constexpr CodePart kPart{Shift, Width};
+  const Words plane = block.load<uint32_t>(i, kPart.word(quad) * kPlaneBytes);
   if constexpr (Width == 8) return plane;
-  const int bit = quad * Width % 8;
+  const int bit = kPart.bit(quad);
   const Words moved =
       bit > Shift ? hn::ShiftRightSame(plane, bit - Shift) : hn::ShiftLeftSame(plane, Shift - bit);
-  return hn::And(moved, hn::Set(kU32, (((1U << Width) - 1) << Shift) * 0x01010101U));
+  return hn::And(moved, hn::Set(kU32, kPart.mask() << Shift));
 }
 
 // Codes decode a block for the i-th vector of rows: quad(block, i, q) has columns 4q .. 4q + 3 in each row's
