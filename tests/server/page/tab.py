@@ -12,11 +12,13 @@ CHAT = "/v1/chat/completions"
 # Stands in for the server where a test must decide when each piece of a stream arrives.
 HELD_STREAM = """() => {
   const real = window.fetch;
+  window.held = new Promise((resolve) => (window.onHeld = resolve));
   window.fetch = async (path, {signal}) => {
     window.fetch = real;
     return new Response(new ReadableStream({start(stream) {
       window.stream = stream;
       signal.onabort = () => stream.error(signal.reason);
+      onHeld();
     }}));
   };
 }"""
@@ -80,7 +82,14 @@ class Tab:
     def hold_next_stream(self):
         self.page.evaluate(HELD_STREAM)
 
+    def await_held_stream(self):
+        self.page.evaluate("held")
+
+    def set_clock(self, milliseconds):
+        self.page.evaluate("now => { performance.now = () => now }", milliseconds)
+
     def deliver(self, data):
+        self.await_held_stream()
         self.page.evaluate("bytes => stream.enqueue(new Uint8Array(bytes))", list(data))
 
     @contextmanager

@@ -77,7 +77,7 @@ def test_a_conversation_by_keyboard_alone(open_tab, scripted):
         ("user", "And Italy?"),
     ]
     prompt = len(scripted.dialect.encode(scripted.prompts[1]))
-    figures = rf"^[\d.]+ tokens/s 6 tokens first in .* [1-9]\d+ of {prompt} cached"
+    figures = rf"\b6 tokens first in .* [1-9]\d+ of {prompt} cached"
     expect(tab.page.locator(".figures").last).to_have_text(re.compile(figures))
     expect(tab.page.locator("#context")).to_have_text(f"{prompt + 6} of 8,192 tokens")
 
@@ -102,6 +102,23 @@ def test_a_reply_shows_as_it_comes_and_stops(tab):
     tab.reload()
     expect(tab.answers.locator("pre")).to_have_text("x = 1")
     expect(tab.page.locator(".figures")).to_contain_text("Stopped")
+
+
+@pytest.mark.parametrize(("milliseconds", "speed"), [(0, ""), (1, ""), (500, "20.0 tokens/s")])
+def test_speed_counts_from_the_first_token_unless_all_came_at_once(milliseconds, speed, tab):
+    figures = tab.page.locator(".figures")
+    tab.set_clock(1000)
+    tab.hold_next_stream()
+    tab.send("Go")
+    tab.await_held_stream()
+    tab.set_clock(1250)
+    tab.deliver(chunk(content="One"))
+    expect(figures).to_have_text("≈ 1 token first in 250 ms")
+    tab.set_clock(1250 + milliseconds)
+    usage = {"completion_tokens": 11, "prompt_tokens": 40, "prompt_tokens_details": {"cached_tokens": 32}}
+    tab.deliver(f"data: {json.dumps({'choices': [], 'usage': usage})}\n\ndata: [DONE]\n\n".encode())
+    tab.await_end()
+    expect(figures).to_have_text(f"{speed} 11 tokens first in 250 ms 32 of 40 cached")
 
 
 def test_stopping_hangs_up_on_the_server(tab):

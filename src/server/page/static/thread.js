@@ -4,6 +4,8 @@ import { byId, copyButton, element, icon, iconButton } from "./dom.js";
 import { MarkdownView } from "./markdown.js";
 
 const NEAR_THE_END_PX = 48;
+// A reply that arrives in one burst tells nothing of the model's speed.
+const SHORTEST_TIMED_SECONDS = 0.02;
 const ENDINGS = new Map([
   ["stopped", "Stopped"],
   ["length", "Reached the token limit"],
@@ -16,9 +18,10 @@ const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` 
 function describeFigures({ figures, status }, isLive) {
   const { tokens, firstToken, lastToken, promptTokens, cachedTokens } = figures;
   const about = promptTokens === undefined ? "≈ " : "";
+  const seconds = lastToken - firstToken;
   return [
     !isLive && ENDINGS.get(status),
-    tokens > 1 && lastToken > firstToken && `${about}${((tokens - 1) / (lastToken - firstToken)).toFixed(1)} tokens/s`,
+    tokens > 1 && seconds >= SHORTEST_TIMED_SECONDS && `${about}${((tokens - 1) / seconds).toFixed(1)} tokens/s`,
     tokens > 0 && `${about}${count(tokens)} ${tokens === 1 ? "token" : "tokens"}`,
     firstToken !== undefined && `first in ${duration(firstToken)}`,
     promptTokens !== undefined && `${count(cachedTokens ?? 0)} of ${count(promptTokens)} cached`,
