@@ -258,7 +258,7 @@ std::string describe(const std::vector<KernelTime>& kernels) {
   return table(rows);
 }
 
-JsonValue report_json(const Engine& engine, const Options& options, const std::vector<Trial>& trials,
+JsonValue report_json(Engine& engine, const Options& options, const std::vector<Trial>& trials,
                       const Bandwidth& bandwidth, const Drafts& drafts,
                       const std::vector<KernelTime>& kernels) {
   const auto if_generating = [&](double value) {
@@ -285,26 +285,29 @@ JsonValue report_json(const Engine& engine, const Options& options, const std::v
   const EngineInfo& info = engine.info();
   const Trial mean = average(trials);
   const bool diffuses = info.model.canvas_length > 0;
+  const double longest_pass = engine::longest_pass_seconds(engine);
   const JsonValue denoising = JsonValue::object(
       {{"step_ms", mean.denoising_step_ms}, {"tokens_per_step", mean.tokens_per_denoising_step}});
-  return JsonValue::object({{"model", options.model.model},
-                            {"weight_format", info.model.weight_format},
-                            {"device", info.device.id},
-                            {"device_name", info.device.name},
-                            {"kernels", info.device.kernels},
-                            {"prompt_tokens", options.prompt_tokens},
-                            {"generation_tokens", options.generation_tokens},
-                            {"batch_size", options.batch_size},
-                            {"prompt_tps", mean.prompt_tps},
-                            {"generation_tps", if_generating(mean.generation_tps)},
-                            {"peak_memory_gb", mean.peak_memory_gb},
-                            {"bytes_per_token", bandwidth.bytes_per_token},
-                            {"bandwidth_gb_per_second", bandwidth.bytes_per_second / 1e9},
-                            {"bandwidth_share", diffuses ? JsonValue() : if_generating(bandwidth.share)},
-                            {"denoising", diffuses ? denoising : JsonValue()},
-                            {"speculation", drafts_json(drafts, mean.generation_tps, options)},
-                            {"trials", trial_values},
-                            {"profile", options.profile ? JsonValue(kernel_values) : JsonValue()}});
+  return JsonValue::object(
+      {{"model", options.model.model},
+       {"weight_format", info.model.weight_format},
+       {"device", info.device.id},
+       {"device_name", info.device.name},
+       {"kernels", info.device.kernels},
+       {"prompt_tokens", options.prompt_tokens},
+       {"generation_tokens", options.generation_tokens},
+       {"batch_size", options.batch_size},
+       {"prompt_tps", mean.prompt_tps},
+       {"generation_tps", if_generating(mean.generation_tps)},
+       {"peak_memory_gb", mean.peak_memory_gb},
+       {"longest_pass_seconds", longest_pass > 0 ? JsonValue(longest_pass) : JsonValue()},
+       {"bytes_per_token", bandwidth.bytes_per_token},
+       {"bandwidth_gb_per_second", bandwidth.bytes_per_second / 1e9},
+       {"bandwidth_share", diffuses ? JsonValue() : if_generating(bandwidth.share)},
+       {"denoising", diffuses ? denoising : JsonValue()},
+       {"speculation", drafts_json(drafts, mean.generation_tps, options)},
+       {"trials", trial_values},
+       {"profile", options.profile ? JsonValue(kernel_values) : JsonValue()}});
 }
 
 Engine start_engine(const Options& options) {

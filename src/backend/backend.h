@@ -90,6 +90,10 @@ class Program {
   // All that the device has allocated; on the CPU, the process's peak resident memory.
   virtual int64_t peak_memory_bytes() const = 0;
 
+  // The longest that one pass has kept a GPU busy, which a driver's watchdog limits. 0 on other devices. No
+  // step may be in flight.
+  virtual double longest_pass_seconds() { return 0; }
+
   // While profiling, steps run slower and their kernels are timed. Call these with no step in flight.
   virtual void start_profile() = 0;
   virtual std::vector<KernelTime> finish_profile() = 0;

@@ -12,6 +12,13 @@ int64_t peak_memory_bytes(Engine& engine) {
   return bytes;
 }
 
+double longest_pass_seconds(Engine& engine) {
+  Core& core = Core::of(engine);
+  double seconds = 0;
+  core.loop->run_between_steps([&] { seconds = core.program->longest_pass_seconds(); });
+  return seconds;
+}
+
 double measure_bandwidth(Engine& engine) {
   Core& core = Core::of(engine);
   double bandwidth = 0;

@@ -13,6 +13,9 @@ namespace scoria::engine {
 // All that the device has allocated; on the CPU, the process's peak resident memory.
 int64_t peak_memory_bytes(Engine& engine);
 
+// Since the model was loaded; 0 unless it runs on a GPU.
+double longest_pass_seconds(Engine& engine);
+
 // Bytes a second. It borrows up to 1 GiB, so read the peak memory first.
 double measure_bandwidth(Engine& engine);
 

@@ -34,6 +34,7 @@ def test_the_figures_follow_from_one_another(scoria, benchmark, tiny):
     read = report["bytes_per_token"] * report["generation_tps"]
     assert report["bandwidth_share"] == pytest.approx(read / report["bandwidth_gb_per_second"] / 1e9)
     assert 0 < report["peak_memory_gb"] < 0.25  # without the buffer that measures bandwidth
+    assert report["longest_pass_seconds"] is None
 
 
 def test_a_batch(scoria, benchmark):

@@ -43,7 +43,7 @@ PassRunner::PassRunner(const LoweringContext& context, Stream& stream, const Seq
   for (int i = 0; i < kPassesInFlight; ++i) {
     slots_.push_back(
         {pass_at(memory.allocate(Place::host, layout_.scratch_bytes[kPassRecords]).data, layout_.limits),
-         Event(device_)});
+         Event(device_), Event(device_, true), Event(device_, true)});
   }
 }
 
@@ -67,9 +67,20 @@ void PassRunner::sample(std::span<const OutputRecord> outputs) {
   submit(Role::generated);
 }
 
+double PassRunner::longest_pass_seconds() {
+  for (Slot& slot : slots_) retire(slot);
+  return longest_pass_seconds_;
+}
+
+void PassRunner::retire(Slot& slot) {
+  slot.fetched.wait();
+  if (!std::exchange(slot.is_timed, false)) return;
+  longest_pass_seconds_ = std::max(longest_pass_seconds_, slot.ended.seconds_since(slot.started));
+}
+
 void PassRunner::begin() {
   slot_ = (slot_ + 1) % kPassesInFlight;
-  slots_[slot_].fetched.wait();
+  retire(slots_[slot_]);
   writer_.begin(slots_[slot_].records);
 }
 
@@ -80,7 +91,10 @@ void PassRunner::submit(Role role) {
       replay_for({.role = role,
                   .rows = counts.rows == 0 ? 0 : row_bucket(role, counts.rows, layout_),
                   .outputs = counts.outputs == 0 ? 0 : bucket_for(counts.outputs, layout_.limits.outputs)});
-  const FetchArguments fetch{slots_[slot_].records, device_records_, counts};
+  Slot& slot = slots_[slot_];
+  const bool is_timed = role == Role::prompt && !profile_;
+  if (is_timed) stream_.mark(slot.started);
+  const FetchArguments fetch{slot.records, device_records_, counts};
   stream_.launch(fetch_, &fetch);
   if (profile_) {
     run_profiled(replay.stages, role);
@@ -89,7 +103,9 @@ void PassRunner::submit(Role role) {
   } else {
     stream_.launch(replay.stages);
   }
-  stream_.mark(slots_[slot_].fetched);
+  if (is_timed) stream_.mark(slot.ended);
+  stream_.mark(slot.fetched);
+  slot.is_timed = is_timed;
 }
 
 PassRunner::Replay& PassRunner::replay_for(const Shape& shape) {

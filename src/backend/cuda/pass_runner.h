@@ -19,6 +19,9 @@ class PassRunner {
   void run(Step step, Role role, const StepExchange& exchange);
   void sample(std::span<const OutputRecord> outputs);
 
+  // Of the passes of prompt rows. The others are short, and timing them would slow them.
+  double longest_pass_seconds();
+
   void start_profile() { profile_.emplace(); }
   std::vector<KernelTime> finish_profile();
 
@@ -28,6 +31,9 @@ class PassRunner {
   struct Slot {
     Pass records;
     Event fetched;
+    Event started;
+    Event ended;
+    bool is_timed = false;  // by those two
   };
 
   // Bucket sizes. Without rows, the pass only samples.
@@ -45,6 +51,7 @@ class PassRunner {
     Recording recording;
   };
 
+  void retire(Slot& slot);
   void begin();
   void submit(Role role);
   Replay& replay_for(const Shape& shape);
@@ -61,6 +68,7 @@ class PassRunner {
   std::map<Shape, Replay> replays_;  // each recorded when it is first needed
   std::vector<Slot> slots_;
   int slot_ = 0;
+  double longest_pass_seconds_ = 0;
   PassWriter writer_;
   std::optional<std::vector<KernelTime>> profile_;
 };

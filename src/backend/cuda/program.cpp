@@ -108,6 +108,11 @@ class CudaProgram final : public Program {
            (owns_sequences_ ? sequences_->memory().device_bytes() : 0);
   }
 
+  double longest_pass_seconds() override {
+    device_.enter();
+    return passes_.longest_pass_seconds();
+  }
+
   void start_profile() override { passes_.start_profile(); }
   std::vector<KernelTime> finish_profile() override { return passes_.finish_profile(); }
 

@@ -165,6 +165,11 @@ class VulkanProgram final : public Program {
            (device_.adapter.shares_host_memory() ? host_tables_.allocated_bytes() : 0);
   }
 
+  double longest_pass_seconds() override {
+    for (int slot = 0; slot < kPassesInFlight; ++slot) retire(slot);
+    return longest_pass_seconds_;
+  }
+
   void start_profile() override { profile_.emplace(); }
   std::vector<KernelTime> finish_profile() override {
     return std::exchange(profile_, std::nullopt).value_or(std::vector<KernelTime>());
@@ -313,15 +318,22 @@ class VulkanProgram final : public Program {
     masks_.clear();
   }
 
+  // Waits for the slot's pass, and learns from its time.
+  void retire(int index) {
+    PassSlot& slot = slots_[index];
+    if (slot.ticket == 0) return;
+    stream_.wait(std::exchange(slot.ticket, 0));
+    const double seconds = stopwatch_.seconds(2 * index, 2 * index + 1);
+    pace(slot.family).observe(slot.work, seconds);
+    longest_pass_seconds_ = std::max(longest_pass_seconds_, seconds);
+  }
+
   // Submits the one that is open.
   void begin_pass(Family family, const OpenPass& pass) {
     submit_pass();
     slot_ = (slot_ + 1) % kPassesInFlight;
+    retire(slot_);
     PassSlot& slot = slots_[slot_];
-    if (slot.ticket != 0) {
-      stream_.wait(std::exchange(slot.ticket, 0));
-      pace(slot.family).observe(slot.work, stopwatch_.seconds(2 * slot_, 2 * slot_ + 1));
-    }
     slot.family = family;
     writer_.begin(slot.data.mapped, family, pace(family));
     open_ = pass;
@@ -408,6 +420,7 @@ class VulkanProgram final : public Program {
   WaitingMasks masks_;
   std::array<Pace, kFamilies.size()> paces_;
   Stopwatch stopwatch_;
+  double longest_pass_seconds_ = 0;
   std::optional<Pipelines> pipelines_;
   Stream stream_;
   std::array<std::vector<Recording>, kFamilies.size()> bodies_;  // smallest first

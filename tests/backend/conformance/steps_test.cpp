@@ -202,6 +202,17 @@ TEST_P(Steps, ProfilesBothRolesWithoutChangingResults) {
   EXPECT_GE(generated_bytes, 2 * weight_bytes_per_token(graph));
 }
 
+TEST_P(Steps, TimesItsPassesOnAGpu) {
+  const graph::Graph graph = small_decoder(kAffine4);
+  const auto program = backend->compile(graph, kCapacity);
+  EXPECT_EQ(program->longest_pass_seconds(), 0);
+  play(*program, {.sequences = make_sequences({12}, kDecoderVocabulary),
+                  .steps = side_by_side({prompt_then_generate(0, 10, 12, 10)})});
+  const double seconds = program->longest_pass_seconds();
+  EXPECT_EQ(seconds > 0, !backend->runs_on_host());
+  EXPECT_EQ(program->longest_pass_seconds(), seconds);
+}
+
 TEST_P(Steps, EstimatesMemory) {
   const graph::Graph graph = small_decoder(kBf16);
   int64_t stored = 0;
