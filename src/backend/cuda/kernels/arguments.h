@@ -321,7 +321,7 @@ struct AttentionArguments {
   Norm value_norm;
   Turns turns;
   const float* sinks;
-  uint16_t* prepared_queries;  // for prefill: [row][query width]
+  uint16_t* prepared_queries;  // for prefill: [row][query width], with the numbers of each pair swapped
   float* partials;             // for decoding: [split][query head][head size + kPartialTail]
   int64_t page_offset;         // of this state, which is [KV head][keys, then values][chunk] sheets
   int kind;

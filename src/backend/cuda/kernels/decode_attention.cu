@@ -15,15 +15,28 @@ DEVICE void append_rows(const AttentionArguments& a) {
   if (head < stored_heads) {
     append_head(a, row, head / 2, static_cast<Side>(head % 2));
   } else if (const int query = head - stored_heads; a.prepared_queries != nullptr && query < a.query_heads) {
-    prepare_query(a, row, query, a.prepared_queries + (int64_t{row} * a.query_heads + query) * a.head_size,
-                  kChunk);
+    uint16_t* prepared = a.prepared_queries + (int64_t{row} * a.query_heads + query) * a.head_size;
+    prepare_query(a, row, query, prepared + (lane_index() ^ 1), kChunk);
   }
 }
 
-struct SplitSoftmax {
-  static constexpr int kWeightStride = kSplitKeys + kChunk;  // against bank conflicts
+// A ChunkOperand for each lane of a warp, laid out for whole accesses without bank conflicts.
+struct SharedOperand {
+  Words<4> steps[2][kWarp];
 
-  alignas(16) uint16_t weights[kDecodeHeads][kWeightStride];
+  DEVICE ChunkOperand read() const {
+    return {{load<Words<4>>(&steps[0][lane_index()]), load<Words<4>>(&steps[1][lane_index()])}};
+  }
+
+  DEVICE uint16_t* place(int row, int number) {
+    uint32_t& pair = steps[number / 4 % 2][row % 8 * 4 + number / 8][number / 2 % 2 * 2 + row / 8];
+    return reinterpret_cast<uint16_t*>(&pair) + number % 2;
+  }
+};
+
+struct SplitSoftmax {
+  SharedOperand weights[kSplitPages];
+  alignas(16) uint16_t masks[kSplitKeys];  // all ones for a visible key
   float largest[kDecodeHeads][kSplitPages];
   float totals[kDecodeHeads][kSplitPages];
 };
@@ -49,8 +62,9 @@ class SplitAttention {
   DEVICE bool is_visible() const { return visible_.first <= visible_.last; }
 
   DEVICE void prefetch() const {
-    if (lane_index() != 0 || nearest_page(warp_index()) != warp_index()) return;
-    prefetch_to_l2(sheets(warp_index(), Side::keys), chunks() * sheet_pair_bytes(kBits));
+    const int page = warp_index();
+    if (lane_index() != 0 || page < visible_.first / kPageKeys || page > visible_.last / kPageKeys) return;
+    prefetch_to_l2(sheets(page, Side::keys), chunks() * sheet_pair_bytes(kBits));
   }
 
   // `prepared_row` is the row whose queries are in shared memory.
@@ -60,7 +74,8 @@ class SplitAttention {
     prepared_row = record_.row;
     for (int task = warp_index(); task < new_queries + (appends ? 2 : 0); task += kSplitPages) {
       if (task < new_queries) {
-        prepare_query(a_, record_.row, first_head_ + task, queries() + task * kChunk, kDecodeHeads * kChunk);
+        prepare_query(a_, record_.row, first_head_ + task, queries()->place(task, lane_index()),
+                      kDecodeHeads * kChunk);
       } else {
         append_head(a_, record_.row, kv_head_, static_cast<Side>(task - new_queries));
       }
@@ -81,8 +96,8 @@ class SplitAttention {
  private:
   static constexpr int kKeyBits = code_bits(kBits, Side::keys);
 
-  // [chunk][head][kChunk]. Rows of the matrix instruction do not mix, so unused heads may hold anything.
-  static DEVICE uint16_t* queries() { return reinterpret_cast<uint16_t*>(dynamic_shared()); }
+  // One for each chunk. Rows of the matrix instruction do not mix, so unused heads may hold anything.
+  static DEVICE SharedOperand* queries() { return reinterpret_cast<SharedOperand*>(dynamic_shared()); }
 
   static DEVICE float largest_of(int head) {
     const float* largest = shared<SplitSoftmax>().largest[head];
@@ -96,45 +111,38 @@ class SplitAttention {
            (int64_t{split_} * a_.query_heads + first_head_ + head) * (a_.head_size + kPartialTail);
   }
 
-  // Memory that the row cannot see may hold NaN, so visible keys are read in its place, and given no weight.
-  DEVICE int nearest_page(int page) const {
-    return clamped(page, visible_.first / kPageKeys, visible_.last / kPageKeys);
-  }
+  DEVICE bool sees(int key) const { return key >= visible_.first && key <= visible_.last; }
 
-  DEVICE int nearest_key(int page, int key) const {
-    return clamped(nearest_page(page) * kPageKeys + key, visible_.first, visible_.last) % kPageKeys;
-  }
-
+  // Keys that the row cannot see are read too, and may hold NaN. Their scores and values are replaced.
   DEVICE const std::byte* sheets(int page, Side side) const {
-    return record_.pages[nearest_page(page)] + head_offset(a_, kv_head_, side);
+    return record_.pages[page] + head_offset(a_, kv_head_, side);
   }
 
-  // Each warp takes a page. Lane t of a key multiplies numbers 8t .. 8t + 7 of each chunk.
+  // Each warp takes a page. Tile i has keys 2i and 2i + 1 of every eight, so that lane 4g + t ends with the
+  // scores of keys 8t .. 8t + 7, as a ChunkOperand wants them.
   DEVICE void score_page(float (&scores)[4][4]) const {
     const int g = lane_index() / 4;
-    const int t = lane_index() % 4;
     const std::byte* keys = sheets(warp_index(), Side::keys);
     clear(scores);
     UNROLLED_4 for (int chunk = 0; chunk < chunks(); ++chunk) {
-      const auto upper = load<Words<4>>(queries() + (chunk * kDecodeHeads + g) * kChunk + 8 * t);
-      const auto lower = load<Words<4>>(queries() + (chunk * kDecodeHeads + g + 8) * kChunk + 8 * t);
+      const ChunkOperand left = queries()[chunk].read();
       UNROLLED for (int tile = 0; tile < 4; ++tile) {
-        const auto key = read_piece<kKeyBits, 4>(keys + chunk * sheet_bytes(kKeyBits),
-                                                 nearest_key(warp_index(), 8 * tile + g), t);
-        multiply_chunk(scores[tile], upper, lower, key);
+        multiply_chunk(scores[tile], left,
+                       read_piece<kKeyBits>(keys + chunk * sheet_bytes(kKeyBits),
+                                            g / 2 * 8 + g % 2 + 2 * tile, lane_index() % 4));
       }
     }
   }
 
   DEVICE void weigh(float (&scores)[4][4]) const {
     SplitSoftmax& softmax = shared<SplitSoftmax>();
-    const int first_key = warp_index() * kPageKeys + lane_index() % 4 * 2;
+    const int first_key = warp_index() * kPageKeys + lane_index() % 4 * 8;
+    softmax.masks[thread_index()] = sees(thread_index()) ? 0xFFFF : 0;
     UNROLLED for (int half = 0; half < 2; ++half) {
       float largest = kNoScore;
       UNROLLED for (int i = 0; i < 8; ++i) {
-        const int key = first_key + i / 2 * 8 + i % 2;
         float& score = scores[i / 2][2 * half + i % 2];
-        score = key >= visible_.first && key <= visible_.last ? score * a_.scale : -INFINITY;
+        score = sees(first_key + i) ? score * a_.scale : -INFINITY;
         largest = fmaxf(largest, score);
       }
       largest = reduce_lanes<4>(largest, Largest());
@@ -145,14 +153,18 @@ class SplitAttention {
       const int head = lane_index() / 4 + 8 * half;
       const float largest = largest_of(head);
       float total = 0;
-      UNROLLED for (int tile = 0; tile < 4; ++tile) {
-        const float first = fast_exp2(scores[tile][2 * half] - largest);
-        const float second = fast_exp2(scores[tile][2 * half + 1] - largest);
-        total += first + second;
-        store(&softmax.weights[head][first_key + 8 * tile], pack_halves(first, second));
+      UNROLLED for (int i = 0; i < 8; ++i) {
+        float& score = scores[i / 2][2 * half + i % 2];
+        score = fast_exp2(score - largest);
+        total += score;
       }
       total = reduce_lanes<4>(total, Sum());
       if (lane_index() % 4 == 0) softmax.totals[head][warp_index()] = total;
+    }
+    UNROLLED for (int step = 0; step < 2; ++step) {
+      Words<4> left;
+      narrow_to_operand(scores[2 * step], scores[2 * step + 1], left.items);
+      store(&softmax.weights[warp_index()].steps[step][lane_index()], left);
     }
     sync_block();
   }
@@ -160,26 +172,17 @@ class SplitAttention {
   // Lane 4g + t brings numbers 4g .. 4g + 3 of keys 8t .. 8t + 7, and ends with numbers 8t .. 8t + 7 of two
   // heads.
   DEVICE void mix_values(int chunk) const {
+    const SplitSoftmax& softmax = shared<SplitSoftmax>();
     const int g = lane_index() / 4;
     const int t = lane_index() % 4;
     float sums[4][4];
     clear(sums);
     UNROLLED for (int page = 0; page < kSplitPages; ++page) {
-      const std::byte* sheet = sheets(page, Side::values) + chunk * sheet_bytes(kBits);
-      Words<2> values[8];
-      UNROLLED for (int i = 0; i < 8; ++i) values[i] =
-          read_piece<kBits, 2>(sheet, nearest_key(page, 8 * t + i), g);
-      const auto& weights = shared<SplitSoftmax>().weights;
-      const auto upper = load<Words<4>>(&weights[g][page * kPageKeys + 8 * t]);
-      const auto lower = load<Words<4>>(&weights[g + 8][page * kPageKeys + 8 * t]);
-      UNROLLED for (int number = 0; number < 4; ++number) {
-        Words<4> column;
-        UNROLLED for (int i = 0; i < 4; ++i) {
-          column[i] = pick_bytes(values[2 * i][number / 2], values[2 * i + 1][number / 2],
-                                 number % 2 == 0 ? 0x5410 : 0x7632);
-        }
-        multiply_chunk(sums[number], upper, lower, column);
-      }
+      Words<4> columns[4];
+      read_columns<kBits>(sheets(page, Side::values) + chunk * sheet_bytes(kBits), t, g,
+                          load<Words<4>>(&softmax.masks[page * kPageKeys + 8 * t]), columns);
+      const ChunkOperand left = softmax.weights[page].read();
+      UNROLLED for (int number = 0; number < 4; ++number) multiply_chunk(sums[number], left, columns[number]);
     }
     UNROLLED for (int i = 0; i < 4; ++i) {
       if (const int head = g + i / 2 * 8; head < heads_) {

@@ -39,12 +39,11 @@ DEVICE Turns turns_of(const AttentionArguments& a, int row) {
   return {a.turns.table + row * a.turns.pairs, a.turns.pairs};
 }
 
-// In f16, with `chunk_stride` numbers from one chunk to the next.
+// In f16. The lane's number of the first chunk goes to `to`, and each next one `chunk_stride` further.
 DEVICE void prepare_query(const AttentionArguments& a, int row, int head, uint16_t* to, int chunk_stride) {
   prepare_head(a.query[row] + head * a.head_size, a.head_size, a.query_norm, turns_of(a, row),
                [&](int chunk, float number) {
-                 to[chunk * chunk_stride + lane_index()] =
-                     narrow_to_half(a.kv_bits == 16 ? number : mix(number));
+                 to[chunk * chunk_stride] = narrow_to_half(a.kv_bits == 16 ? number : mix(number));
                });
 }
 
@@ -61,11 +60,16 @@ DEVICE void append_head(const AttentionArguments& a, int row, int kv_head, Side 
       });
 }
 
-// sums += rows g and g + 8 times column g, over the 32 numbers of which each lane of a row holds eight.
-DEVICE void multiply_chunk(float (&sums)[4], const Words<4>& upper, const Words<4>& lower,
-                           const Words<4>& column) {
-  multiply_tiles(sums, {upper[0], lower[0], upper[1], lower[1]}, column[0], column[1]);
-  multiply_tiles(sums, {upper[2], lower[2], upper[3], lower[3]}, column[2], column[3]);
+// Two left operands of multiply_tiles(), which together cover a chunk of 16 rows. Lane 4g + t has numbers
+// 8t + 4s .. 8t + 4s + 3 of rows g and g + 8 in step s.
+struct ChunkOperand {
+  Words<4> steps[2];
+};
+
+// sums += left * column g, of which the lane has numbers 8t .. 8t + 7.
+DEVICE void multiply_chunk(float (&sums)[4], const ChunkOperand& left, const Words<4>& column) {
+  multiply_tiles(sums, left.steps[0].items, column[0], column[1]);
+  multiply_tiles(sums, left.steps[1].items, column[2], column[3]);
 }
 
 // A running softmax starts from this score, so that it needs no special case for having seen no key.

@@ -100,30 +100,33 @@ class TileAttention {
       }
       ROLLED for (int chunk = first_chunk; chunk < chunks; chunk += kChunkStep) {
         const std::byte* sheet = sheets + chunk * sheet_bytes(bits);
-        store(staged(side, chunk, key, piece), bits == 8            ? read_piece<8, 4>(sheet, stored, piece)
-                                               : side == Side::keys ? read_piece<5, 4>(sheet, stored, piece)
-                                                                    : read_piece<4, 4>(sheet, stored, piece));
+        store(staged(side, chunk, key, piece), bits == 8            ? read_piece<8>(sheet, stored, piece)
+                                               : side == Side::keys ? read_piece<5>(sheet, stored, piece)
+                                                                    : read_piece<4>(sheet, stored, piece));
       }
     }
     close_copy_group();
   }
 
-  // Queries are read again for each tile of keys, from the cache, to leave the registers to the sums.
+  // Queries are read again for each tile of keys, from the cache, to leave the registers to the sums. Undoing
+  // their swap interleaves two rows once, where the assembler would repeat plain moves for every product.
   DEVICE void score(Scores& scores) const {
     const int t = lane_index() % 4;
     const uint16_t* tile_queries =
         a_.prepared_queries + (int64_t{first_row_} * a_.query_heads + head_) * head_size() + 8 * t;
     clear(scores);
     UNROLLED_4 for (int chunk = 0; chunk < head_size() / kChunk; ++chunk) {
-      Words<4> queries[2 * kStrips];
+      ChunkOperand queries[kStrips];
       UNROLLED for (int r = 0; r < 2 * kStrips; ++r) {
-        queries[r] = load<Words<4>>(
+        const auto pairs = load<Words<4>>(
             tile_queries + min(lane_row(r), rows_ - 1) * a_.query_heads * head_size() + chunk * kChunk);
+        UNROLLED for (int i = 0; i < 4; ++i) queries[r / 2].steps[i / 2][i % 2 * 2 + r % 2] =
+            pick_bytes(pairs[i], 0, 0x1032);
       }
       UNROLLED for (int tile = 0; tile < kKeys / 8; ++tile) {
         const auto key = load<Words<4>>(staged(Side::keys, chunk, 8 * tile + lane_index() / 4, t));
         UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
-          multiply_chunk(scores[strip][tile], queries[2 * strip], queries[2 * strip + 1], key);
+          multiply_chunk(scores[strip][tile], queries[strip], key);
         }
       }
     }

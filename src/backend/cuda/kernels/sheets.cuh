@@ -2,6 +2,8 @@
 // numbers that backend/kv_format.h defines.
 #pragma once
 
+#include <type_traits>
+
 #include "backend/cuda/kernels/base.cuh"
 
 namespace scoria::cuda {
@@ -63,36 +65,74 @@ DEVICE void write_chunk(std::byte* sheet, int bits, int key, float number) {
   if (lane == 0) store(sheet + kPageKeys * kChunk / 2 + 4 * key, fifths);
 }
 
-// Piece `piece` of a key's chunk in f16, where each piece has 2 kWords numbers. kWords is 2 or 4.
-template <int kBits, int kWords>
-DEVICE Words<kWords> read_piece(const std::byte* sheet, int key, int piece) {
-  const int first = key * kChunk + 2 * kWords * piece;
+// In the mantissa of 1024, a code reads as 1024 + code.
+inline constexpr uint32_t kCodeBase = 0x64006400;
+
+// The first or the second pair of a word's bytes, as such codes.
+DEVICE uint32_t widened_bytes(uint32_t bytes, int pair) {
+  return pick_bytes(bytes, kCodeBase, pair == 0 ? 0x5150 : 0x5352);
+}
+
+// The numbers that two such codes stand for.
+template <int kBits>
+DEVICE uint32_t decoded(uint32_t pair, uint32_t scales) {
+  constexpr uint32_t kOnes = 0x3C003C00;
+  constexpr uint32_t kNegativeMiddle = (kCodeBase | 0x80008000) + (0x10001 << (kBits - 1));
+  return multiply_halves(multiply_add_halves(pair, kOnes, kNegativeMiddle), scales);
+}
+
+// Numbers 8 piece .. 8 piece + 7 of a key, in f16.
+template <int kBits>
+DEVICE Words<4> read_piece(const std::byte* sheet, uint32_t key, uint32_t piece) {
+  const uint32_t index = key * (kChunk / 8) + piece;
   if constexpr (kBits == 16) {
-    return load<Words<kWords>>(sheet + 2 * first);
+    return load<Words<4>>(sheet + 16 * index);
   } else {
-    // In the mantissa of 1024, a code reads as 1024 + code.
-    constexpr uint32_t kBase = 0x64006400;
-    Words<kWords> pairs;
+    Words<4> pairs;
     if constexpr (kBits == 8) {
-      const auto codes = load<Words<kWords / 2>>(sheet + first);
-      UNROLLED for (int i = 0; i < kWords; ++i) pairs[i] =
-          pick_bytes(codes[i / 2], kBase, i % 2 == 0 ? 0x5150 : 0x5352);
+      const auto codes = load<Words<2>>(sheet + 8 * index);
+      UNROLLED for (int i = 0; i < 4; ++i) pairs[i] = widened_bytes(codes[i / 2], i % 2);
     } else {
-      const uint32_t codes =
-          kWords == 2 ? load<uint16_t>(sheet + first / 2) : load<uint32_t>(sheet + first / 2);
-      const uint32_t fifths =
-          kBits == 5 ? load<uint8_t>(sheet + kPageKeys * kChunk / 2 + first / 8) >> first % 8 : 0;
-      UNROLLED for (int i = 0; i < kWords; ++i) {
+      const auto codes = load<uint32_t>(sheet + 4 * index);
+      const uint32_t fifths = kBits == 5 ? load<uint8_t>(sheet + kPageKeys * kChunk / 2 + index) : 0;
+      UNROLLED for (int i = 0; i < 4; ++i) {
         const uint32_t nibbles = pick_bytes(codes, 0, 0x4440 + i) * 0x1001;  // the second moves to bit 16
-        pairs[i] = (nibbles & 0x000F000F) | (fifths * 0x80010 >> 2 * i & 0x00100010) | kBase;
+        pairs[i] = (nibbles & 0x000F000F) | (fifths * 0x80010 >> 2 * i & 0x00100010) | kCodeBase;
       }
     }
-    constexpr uint32_t kOnes = 0x3C003C00;
-    constexpr uint32_t kNegativeMiddle = (kBase | 0x80008000) + (0x10001 << (kBits - 1));
     const uint32_t scale = both_low_halves(load<uint16_t>(sheet + kPageKeys * kChunk * kBits / 8 + 2 * key));
-    UNROLLED for (int i = 0; i < kWords; ++i) pairs[i] =
-        multiply_halves(multiply_add_halves(pairs[i], kOnes, kNegativeMiddle), scale);
+    UNROLLED for (int i = 0; i < 4; ++i) pairs[i] = decoded<kBits>(pairs[i], scale);
     return pairs;
+  }
+}
+
+// Numbers 4 quad .. 4 quad + 3 of the values of keys 8 octet .. 8 octet + 7, in f16 and transposed. A key
+// whose half of `masks` is clear counts as zeros, whatever its memory holds.
+template <int kBits>
+DEVICE void read_columns(const std::byte* sheet, uint32_t octet, uint32_t quad, const Words<4>& masks,
+                         Words<4> (&columns)[4]) {
+  constexpr int kKeyBytes = kChunk * kBits / 8;
+  const std::byte* first = sheet + (8 * octet * kKeyBytes + quad * (kBits / 2));
+  if constexpr (kBits == 16) {
+    UNROLLED for (int i = 0; i < 4; ++i) {
+      const auto even = load<Words<2>>(first + 2 * i * kKeyBytes);
+      const auto odd = load<Words<2>>(first + (2 * i + 1) * kKeyBytes);
+      UNROLLED for (int n = 0; n < 4; ++n) columns[n][i] =
+          pick_bytes(even[n / 2], odd[n / 2], n % 2 == 0 ? 0x5410 : 0x7632) & masks[i];
+    }
+  } else {
+    using FourCodes = std::conditional_t<kBits == 8, uint32_t, uint16_t>;
+    const auto scales = load<Words<4>>(sheet + kPageKeys * kKeyBytes + 16 * octet);
+    UNROLLED for (int i = 0; i < 4; ++i) {
+      const uint32_t even = load<FourCodes>(first + 2 * i * kKeyBytes);
+      const uint32_t odd = load<FourCodes>(first + (2 * i + 1) * kKeyBytes);
+      UNROLLED for (int n = 0; n < 4; ++n) {
+        const uint32_t pair = kBits == 8
+                                  ? widened_bytes(pick_bytes(even, odd, n < 2 ? 0x5140 : 0x7362), n % 2)
+                                  : (pick_bytes(even, odd, 0x5410) >> 4 * n & 0x000F000F) | kCodeBase;
+        columns[n][i] = decoded<kBits>(pair, scales[i] & masks[i]);
+      }
+    }
   }
 }
 
