@@ -38,7 +38,7 @@ function(scoria_bundle folder)
 endfunction()
 
 scoria_bundle(bin scoria)
-scoria_bundle(tests cuda_test diffusion_test engine_test images_test model_logits speculation_test vulkan_test)
+scoria_bundle(tests cuda_test diffusion_test engine_test images_test model_logits server_test speculation_test vulkan_test)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME release)
 add_custom_target(release_files ALL)

@@ -237,7 +237,10 @@ TEST_P(Invariance, LogprobsAreByteIdenticalWhoeverElseIsServed) {
 
 INSTANTIATE_TEST_SUITE_P(Http, Invariance,
                          ::testing::Combine(::testing::Values("llama", "qwen3"),
-                                            ::testing::Values("cpu", "vulkan", "cuda")));
+                                            ::testing::Values("cpu", "vulkan", "cuda")),
+                         [](const auto& test) {
+                           return std::string(std::get<0>(test.param)) + "_" + std::get<1>(test.param);
+                         });
 
 }  // namespace
 }  // namespace scoria::testing
