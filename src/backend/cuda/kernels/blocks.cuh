@@ -44,12 +44,11 @@ class Block {
     return packing().code_bytes() + (group * 8 + lane / 4) * (packing().group_bytes() / 8);
   }
 
-  // By a whole warp.
+  // By a whole warp. Both addresses are of the lane's first 16 bytes.
   static DEVICE void start_copying(std::byte* to, const std::byte* from, int bytes, int lane) {
     UNROLLED for (int first = 0; first < kMostBytes; first += 16 * kWarp) {
-      const int offset = first + 16 * lane;
-      if (first + 16 * kWarp <= packing().code_bytes() || offset < bytes)
-        start_copy(to + offset, from + offset);
+      if (first + 16 * kWarp <= packing().code_bytes() || first + 16 * lane < bytes)
+        start_copy(to + first, from + first);
     }
   }
 

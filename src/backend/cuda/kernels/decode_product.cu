@@ -57,18 +57,20 @@ class WeightStream {
       : ring_(dynamic_shared() + warp_index() * kDepth * Weights::kMostBytes),
         block_bytes_(matrix.packing.block_bytes()),
         strip_bytes_(matrix.column_blocks * block_bytes_),
+        jump_bytes_(kStrips * strip_bytes_ - (segment.count - 1) * block_bytes_),
         scale_offset_(Weights::scale_offset(matrix.packing, lane_index())),
-        segment_bytes_(segment.count * block_bytes_),
+        segment_blocks_(segment.count),
+        blocks_left_(segment.count),
         strips_left_(segment.count == 0 ? 0 : strips.end - strips.first),
-        group_(matrix.blocks + int64_t{expert * matrix.strips + strips.first} * strip_bytes_ +
-               segment.first * block_bytes_) {
+        coming_(matrix.blocks + int64_t{expert * matrix.strips + strips.first} * strip_bytes_ +
+                (segment.first * block_bytes_ + 16 * lane_index())) {
     ROLLED for (int i = 0; i < kDepth; ++i) refill();
   }
 
   DEVICE Weights next() {
     await_copies<kDepth - 1>();
     sync_warp();
-    const Weights weights(ring_ + slot_ * Weights::kMostBytes, lane_index(), scale_offset_);
+    const Weights weights(ring_ + slot_, lane_index(), scale_offset_);
     sync_warp();
     refill();
     return weights;
@@ -77,34 +79,34 @@ class WeightStream {
  private:
   DEVICE void refill() {
     if (strips_left_ > 0) {
-      const int offset = (kStrips == 1 ? 0 : min(strip_, strips_left_ - 1) * strip_bytes_) + offset_;
-      Weights::start_copying(ring_ + slot_ * Weights::kMostBytes, group_ + offset, block_bytes_,
-                             lane_index());
-      if (kStrips == 1 || ++strip_ == kStrips) advance();
+      const uint32_t offset = kStrips == 1 ? 0 : min(strip_, strips_left_ - 1) * strip_bytes_;
+      Weights::start_copying(ring_ + slot_ + 16 * lane_index(), coming_ + offset, block_bytes_, lane_index());
     }
     close_copy_group();
-    slot_ = slot_ + 1 == kDepth ? 0 : slot_ + 1;
+    if (kStrips == 1 || ++strip_ == kStrips) advance();
+    slot_ = slot_ == (kDepth - 1) * Weights::kMostBytes ? 0 : slot_ + Weights::kMostBytes;
   }
 
   DEVICE void advance() {
     strip_ = 0;
-    offset_ += block_bytes_;
-    if (offset_ < segment_bytes_) return;
-    offset_ = 0;
-    group_ += kStrips * strip_bytes_;
+    const bool ends_group = --blocks_left_ == 0;
+    coming_ += ends_group ? jump_bytes_ : block_bytes_;
+    if (!ends_group) return;
+    blocks_left_ = segment_blocks_;
     strips_left_ -= kStrips;
   }
 
   std::byte* const ring_;
-  const int block_bytes_;
-  const int strip_bytes_;
+  const uint32_t block_bytes_;
+  const uint32_t strip_bytes_;
+  const uint32_t jump_bytes_;  // from a group's last block to the next one's first
   const int scale_offset_;
-  const int segment_bytes_;
+  const int segment_blocks_;
+  int blocks_left_;
   int strips_left_;
-  const std::byte* group_;
-  int offset_ = 0;
+  const std::byte* coming_;  // the lane's part of a block of the group's first strip
   int strip_ = 0;
-  int slot_ = 0;
+  int slot_ = 0;  // in bytes
 };
 
 DEVICE void prefetch_weights(const DecodeProductArguments& a, int expert, StripRange strips) {

@@ -71,8 +71,9 @@ class ProductTile {
       }
       UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
         const int64_t index = expert_ * a_.matrix.strips + existing_strip(strip);
-        Weights::start_copying(weight_bytes(stage, strip),
-                               a_.matrix.blocks + (index * blocks + block) * block_bytes_, block_bytes_,
+        const int own = 16 * lane_index();
+        Weights::start_copying(weight_bytes(stage, strip) + own,
+                               a_.matrix.blocks + own + (index * blocks + block) * block_bytes_, block_bytes_,
                                lane_index());
       }
     }
