@@ -68,7 +68,8 @@ class Program {
   // that both use. The graph has the same KV states and no recurrent ones, and the capacity the same pages
   // and context. This program must outlive it, and alone wipes, reads and writes pages. Nothing orders the
   // steps of the two, so one may use a state's part of a page only when the other has no step in flight that
-  // writes it. No step may be in flight now.
+  // writes it. No step may be in flight now. A back end may interleave the two matrices of a gated product;
+  // they are then shared only as that pair.
   virtual std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity);
 
   // Zeroes them, after the steps already submitted and before later ones.

@@ -1,5 +1,6 @@
 // The CPU back end, with every instruction set that this machine runs.
 #include "backend/conformance/conformance.h"
+#include "backend/conformance/layer.h"
 #include "backend/conformance/seeded_weights.h"
 #include "backend/cpu/cpu_backend.h"
 #include "graph/builder.h"
@@ -40,6 +41,14 @@ TEST_P(CpuShapes, HeadsThatFillNoBlockOrSeveralExpansions) {
     EXPECT_TRUE(matches_reference(std::move(builder).finish(logits), script, GetParam().tolerances.attention))
         << size;
   }
+}
+
+TEST_P(CpuShapes, GatedHeadNormsThatFillNoVector) {
+  Layer layer;
+  graph::Value x = layer.builder.rms_norm(layer.input(50), layer.weights.norm(10));
+  x = layer.builder.gated_activation(layer.input(50, 3), x, graph::Activation::clamped_swiglu);
+  x = layer.builder.add(layer.input(50), x, 3);
+  EXPECT_TRUE(matches_reference(layer.finish(x), two_roles(), GetParam().tolerances.elementwise));
 }
 
 TEST_P(CpuShapes, QuantizedHeadsThatFillNoGroup) {

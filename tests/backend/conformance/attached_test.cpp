@@ -171,14 +171,15 @@ class CountedMatrix final : public Matrix {
 // A copy would have to read them again.
 TEST_P(Attached, HoldsNoSecondCopyOfAMatrix) {
   std::atomic<int> reads = 0;
+  std::atomic<int> pair_reads = 0;
   SeededWeights weights;
-  const auto counted = [&](int rows) {
-    return std::make_shared<CountedMatrix>(weights.matrix(rows, 128, kBf16), reads);
+  const auto counted = [&](int rows, std::atomic<int>* counter = nullptr) {
+    return std::make_shared<CountedMatrix>(weights.matrix(rows, 128, kBf16), counter ? *counter : reads);
   };
   const MatrixPtr table = counted(Layer::kInputs);
   const MatrixPtr joined[] = {counted(45), counted(128), counted(128)};
-  const MatrixPtr gate = counted(128);
-  const MatrixPtr up = counted(128);
+  const MatrixPtr gate = counted(128, &pair_reads);
+  const MatrixPtr up = counted(128, &pair_reads);
   const graph::ExpertStack stacks[] = {{counted(2 * 128)}, {counted(2 * 128)}, {counted(2 * 128)}};
   const MatrixPtr ranks = weights.ranks(Layer::kInputs, 2, 1);
 
@@ -209,9 +210,10 @@ TEST_P(Attached, HoldsNoSecondCopyOfAMatrix) {
   const auto parent = backend->compile(build(true), capacity);
   for (const bool same_way : sweep<bool>({true}, {false})) {
     const graph::Graph graph = build(same_way);
-    reads = 0;
+    reads = pair_reads = 0;
     const Transcript found = play(*parent->attach(graph, capacity), with_memory_for(graph, two_roles()));
     EXPECT_EQ(reads, 0);
+    EXPECT_TRUE(pair_reads == 0 || !same_way);  // a pair that is taken apart may be copied
     EXPECT_TRUE(is_close(found, play(*reference::open_backend(), graph, two_roles()), 4 * tolerance(kBf16)));
   }
 }

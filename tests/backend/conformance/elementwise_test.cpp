@@ -104,7 +104,7 @@ TEST_P(Elementwise, NormsWithGatesResidualsAndScales) {
   };
   for (const Case& c : sweep<Case>(
            {{96, 32, Activation::silu, {}}, {kWidth, kWidth, {}, 0.6F}, {96, 32, Activation::gelu, 1}},
-           {{384, 128, Activation::sigmoid, -2}, {50, 10, Activation::clamped_swiglu, 3}})) {
+           {{384, 128, Activation::sigmoid, -2}, {160, 32, Activation::clamped_swiglu, 3}})) {
     Layer layer;
     Value x = layer.input(c.width);
     x = layer.builder.rms_norm(x, layer.weights.norm(c.head_size));
