@@ -47,7 +47,7 @@ set_source_files_properties(modules.cpp PROPERTIES
 
 scoria_library(cuda
   SOURCES cuda_backend.cpp device.cpp driver.cpp layout.cpp matrices.cpp memory.cpp modules.cpp pass_runner.cpp
-    pass_writer.cpp program.cpp sequence_memory.cpp settings.cpp step_exchange.cpp stream.cpp supported.cpp
+    pass_writer.cpp profiler.cpp program.cpp sequence_memory.cpp settings.cpp step_exchange.cpp stream.cpp supported.cpp
     uploader.cpp weights.cpp
     lowering/lowering.cpp lowering/mixers.cpp lowering/products.cpp lowering/rows.cpp ${images}
   PUBLIC scoria_backend)

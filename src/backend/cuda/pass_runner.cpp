@@ -92,16 +92,14 @@ void PassRunner::submit(Role role) {
                   .rows = counts.rows == 0 ? 0 : row_bucket(role, counts.rows, layout_),
                   .outputs = counts.outputs == 0 ? 0 : bucket_for(counts.outputs, layout_.limits.outputs)});
   Slot& slot = slots_[slot_];
-  const bool is_timed = role == Role::prompt && !profile_;
+  const bool is_timed = role == Role::prompt && !profiler_;
   if (is_timed) stream_.mark(slot.started);
   const FetchArguments fetch{slot.records, device_records_, counts};
-  stream_.launch(fetch_, &fetch);
-  if (profile_) {
-    run_profiled(replay.stages, role);
-  } else if (replay.recording) {
-    stream_.replay(replay.recording);
+  if (profiler_) {
+    profiler_->run(fetch_, fetch, replay.stages, role, writer_);
   } else {
-    stream_.launch(replay.stages);
+    stream_.launch(fetch_, &fetch);
+    replay.recording ? stream_.replay(replay.recording) : stream_.launch(replay.stages);
   }
   if (is_timed) stream_.mark(slot.ended);
   stream_.mark(slot.fetched);
@@ -121,27 +119,11 @@ PassRunner::Replay& PassRunner::replay_for(const Shape& shape) {
   return replays_[shape] = std::move(replay);
 }
 
-void PassRunner::run_profiled(std::span<const Stage* const> stages, Role role) {
-  std::vector<Event> marks;
-  stream_.mark(marks.emplace_back(device_, true));
-  for (const Stage* stage : stages) {
-    stream_.launch(*stage);
-    stream_.mark(marks.emplace_back(device_, true));
-  }
-  stream_.finish();
-  for (size_t i = 0; i < stages.size(); ++i) {
-    const Stage& stage = *stages[i];
-    auto total = std::ranges::find_if(
-        *profile_, [&](const KernelTime& time) { return time.name == stage.label && time.role == role; });
-    if (total == profile_->end()) total = profile_->insert(total, {.name = stage.label, .role = role});
-    total->calls += 1;
-    total->seconds += marks[i + 1].seconds_since(marks[i]);
-    total->bytes += stage.weight_bytes + stage.bytes_per_key * writer_.keys_read(stage.kv_kind);
-  }
-}
-
 std::vector<KernelTime> PassRunner::finish_profile() {
-  return std::exchange(profile_, std::nullopt).value_or(std::vector<KernelTime>());
+  if (!profiler_) return {};
+  std::vector<KernelTime> totals = std::move(*profiler_).totals();
+  profiler_.reset();
+  return totals;
 }
 
 }  // namespace scoria::cuda

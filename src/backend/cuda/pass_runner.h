@@ -7,6 +7,7 @@
 
 #include "backend/cuda/lowering/lowering.h"
 #include "backend/cuda/pass_writer.h"
+#include "backend/cuda/profiler.h"
 
 namespace scoria::cuda {
 
@@ -22,7 +23,7 @@ class PassRunner {
   // Of the passes of prompt rows. The others are short, and timing them would slow them.
   double longest_pass_seconds();
 
-  void start_profile() { profile_.emplace(); }
+  void start_profile() { profiler_.emplace(device_, stream_); }
   std::vector<KernelTime> finish_profile();
 
  private:
@@ -55,7 +56,6 @@ class PassRunner {
   void begin();
   void submit(Role role);
   Replay& replay_for(const Shape& shape);
-  void run_profiled(std::span<const Stage* const> stages, Role role);
 
   const Device& device_;
   const Layout& layout_;
@@ -70,7 +70,7 @@ class PassRunner {
   int slot_ = 0;
   double longest_pass_seconds_ = 0;
   PassWriter writer_;
-  std::optional<std::vector<KernelTime>> profile_;
+  std::optional<Profiler> profiler_;
 };
 
 }  // namespace scoria::cuda

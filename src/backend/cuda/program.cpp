@@ -114,7 +114,10 @@ class CudaProgram final : public Program {
   }
 
   void start_profile() override { passes_.start_profile(); }
-  std::vector<KernelTime> finish_profile() override { return passes_.finish_profile(); }
+  std::vector<KernelTime> finish_profile() override {
+    device_.enter();
+    return passes_.finish_profile();
+  }
 
  private:
   // Each area is an allocation of its own, so that a memory checker sees a kernel that leaves one.

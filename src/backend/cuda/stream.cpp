@@ -37,7 +37,7 @@ void Stream::drain() noexcept {
   driver().cuStreamSynchronize(handle_);
 }
 
-void Stream::launch(const Stage& stage, const void* arguments, bool overlaps) {
+void Stream::launch(const Stage& stage, const void* arguments, Nanoseconds* end_time, bool overlaps) {
   CUlaunchAttribute overlap{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
   overlap.value.programmaticStreamSerializationAllowed = 1;
   const Launch& shape = stage.launch;
@@ -51,20 +51,24 @@ void Stream::launch(const Stage& stage, const void* arguments, bool overlaps) {
                               .hStream = handle_,
                               .attrs = &overlap,
                               .numAttrs = overlaps ? 1U : 0U};
-  void* parameter = const_cast<void*>(arguments != nullptr ? arguments : stage.arguments.data());
-  const CUresult result = driver().cuLaunchKernelEx(&config, stage.function, &parameter, nullptr);
+  void* parameters[] = {const_cast<void*>(arguments != nullptr ? arguments : stage.arguments.data()),
+                        static_cast<void*>(&end_time)};
+  const CUresult result = driver().cuLaunchKernelEx(&config, stage.function, parameters, nullptr);
   if (result != CUDA_SUCCESS) check(result, formatted("launch {}", shape.name).c_str());
 }
 
-void Stream::launch(const Stage& stage, const void* arguments) {
-  launch(stage, arguments, false);
+void Stream::launch(const Stage& stage, const void* arguments, Nanoseconds* end_time) {
+  launch(stage, arguments, end_time, false);
 }
 
-void Stream::launch(std::span<const Stage* const> stages) {
-  for (size_t i = 0; i < stages.size(); ++i) launch(*stages[i], nullptr, i > 0 && device_.overlaps_kernels);
+void Stream::launch(std::span<const Stage* const> stages, Nanoseconds* end_times) {
+  for (size_t i = 0; i < stages.size(); ++i) {
+    launch(*stages[i], nullptr, end_times != nullptr ? end_times + i : nullptr,
+           i > 0 && device_.overlaps_kernels);
+  }
 }
 
-Recording Stream::record(std::span<const Stage* const> stages) {
+Recording Stream::record(std::span<const Stage* const> stages, Nanoseconds* end_times) {
   const Driver& api = driver();
   const auto end_capture = [&](CUresult& result) {
     CUgraph graph = nullptr;
@@ -74,7 +78,7 @@ Recording Stream::record(std::span<const Stage* const> stages) {
   CUresult result = api.cuStreamBeginCapture(handle_, CU_STREAM_CAPTURE_MODE_RELAXED);
   check(result, "record a graph");
   try {
-    launch(stages);
+    launch(stages, end_times);
   } catch (...) {
     end_capture(result);
     throw;

@@ -31,10 +31,11 @@ class Stream {
   Stream& operator=(const Stream&) = delete;
 
   // `arguments` replace the stage's.
-  void launch(const Stage& stage, const void* arguments = nullptr);
-  // Each but the first may start while the one before it runs.
-  void launch(std::span<const Stage* const> stages);
-  Recording record(std::span<const Stage* const> stages);
+  void launch(const Stage& stage, const void* arguments = nullptr, Nanoseconds* end_time = nullptr);
+  // Each but the first may start while the one before it runs. `end_times` has an entry on the device for
+  // each.
+  void launch(std::span<const Stage* const> stages, Nanoseconds* end_times = nullptr);
+  Recording record(std::span<const Stage* const> stages, Nanoseconds* end_times = nullptr);
   void replay(const Recording& recording);
 
   void fill(const Region& region, uint8_t byte);
@@ -48,7 +49,7 @@ class Stream {
   void drain() noexcept;
 
  private:
-  void launch(const Stage& stage, const void* arguments, bool overlaps);
+  void launch(const Stage& stage, const void* arguments, Nanoseconds* end_time, bool overlaps);
 
   const Device& device_;
   CUstream handle_ = nullptr;

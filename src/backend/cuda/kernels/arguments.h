@@ -9,6 +9,8 @@ namespace scoria::cuda {
 inline constexpr int kThreads = 256;  // of a block, unless its kernel says otherwise
 inline constexpr int kWideThreads = 1024;
 
+using Nanoseconds = unsigned long long;  // on the device's clock
+
 // A temporary. Rows start on 128-byte boundaries, and their padding holds anything.
 struct Rows {
   float* data;  // null if there is none

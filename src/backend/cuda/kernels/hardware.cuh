@@ -12,14 +12,23 @@
 #define ROLLED _Pragma("unroll 1")
 
 // Exports a function of one structure as the kernel `name`, of which `blocks` should fit a multiprocessor.
-#define SCORIA_KERNEL(name, Arguments, threads, blocks, ...)                                                \
-  extern "C" __global__ void __launch_bounds__(threads, blocks) name(const __grid_constant__ Arguments a) { \
-    __VA_ARGS__(a);                                                                                         \
+// `end_time` is null outside a profile.
+#define SCORIA_KERNEL(name, Arguments, threads, blocks, ...)                         \
+  extern "C" __global__ void __launch_bounds__(threads, blocks)                      \
+      name(const __grid_constant__ Arguments a, Nanoseconds* end_time) {             \
+    __VA_ARGS__(a);                                                                  \
+    if (end_time != nullptr && threadIdx.x == 0) atomicMax(end_time, device_time()); \
   }
 
 namespace scoria::cuda {
 
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+DEVICE unsigned long long device_time() {
+  unsigned long long nanoseconds;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(nanoseconds)::"memory");
+  return nanoseconds;
+}
 
 // A kernel may start while the one before it runs. Until this call it may read only weights and the pass's
 // records, and write only shared memory. Every block must make the call, so that the order of kernels is

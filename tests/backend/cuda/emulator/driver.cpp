@@ -96,12 +96,19 @@ CUresult enqueue(const Work& work) {
   return CUDA_SUCCESS;
 }
 
+// `to` is the kernel's second parameter, where a profile wants the time of its end.
+void launch(const Work& work) {
+  run_grid(work.grid, work.arguments);
+  if (work.to != nullptr)
+    *static_cast<int64_t*>(work.to) = std::chrono::nanoseconds(Clock::now().time_since_epoch()).count();
+}
+
 CUresult finish(uint64_t ticket = UINT64_MAX) {
   const std::scoped_lock lock(mutex);
   auto work = queue.begin();
   for (; work != queue.end() && finished < ticket; ++work, ++finished) {
     switch (work->kind) {
-      case Work::Kind::launch: run_grid(work->grid, work->arguments); break;
+      case Work::Kind::launch: launch(*work); break;
       case Work::Kind::copy: std::memcpy(work->to, work->from, work->bytes); break;
       case Work::Kind::fill: std::memset(work->to, work->byte, work->bytes); break;
       case Work::Kind::mark: static_cast<CUevent>(work->to)->time = Clock::now(); break;
@@ -265,7 +272,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
                      {config->gridDimX, config->gridDimY},
                      static_cast<int>(config->sharedMemBytes),
                      current->shared_bytes,
-                     current->runs_backwards}};
+                     current->runs_backwards},
+            .to = *static_cast<void**>(parameters[1])};
   std::memcpy(work.arguments, parameters[0], kernel->argument_bytes);
   if (config->hStream->capture == nullptr) return enqueue(work);
   config->hStream->capture->launches.push_back(work);
