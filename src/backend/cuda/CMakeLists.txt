@@ -31,7 +31,7 @@ foreach(kernel IN LISTS kernels)
   cmake_path(GET kernel STEM name)
   set(image ${CMAKE_CURRENT_BINARY_DIR}/${name}.fatbin)
   set(gpus ${every_gpu})
-  if(name STREQUAL warpgroup_product)
+  if(name MATCHES ^warpgroup_)
     set(gpus -gencode=arch=compute_90a,code=sm_90a)
   endif()
   add_custom_command(OUTPUT ${image}

@@ -8,7 +8,8 @@ namespace scoria::cuda {
 // clang-format off
 #define SCORIA_EACH_MODULE(X)                                                                \
   X(decode_attention) X(decode_product) X(delta_chunks) X(experts) X(prefill_attention)      \
-  X(prefill_product) X(recurrent) X(rows) X(sampling) X(transfer) X(warpgroup_product)
+  X(prefill_product) X(recurrent) X(rows) X(sampling) X(transfer) X(warpgroup_attention)    \
+  X(warpgroup_product)
 // clang-format on
 
 #define SCORIA_MODULE_NAME(name) name,

@@ -65,6 +65,16 @@ TEST_P(Attention, LengthsAroundPagesTilesAndSplits) {
   EXPECT_TRUE(matches_reference(attention_alone(kSmallHeads), script, GetParam().tolerances.attention));
 }
 
+// Enough tiles of keys for every stage of a kernel's pipeline to be used again.
+TEST_P(Attention, LongPromptsAtPublishedHeadSizes) {
+  const Script script{.sequences = make_sequences({540}, kInputs),
+                      .steps = side_by_side({prompt_then_generate(0, 539, 540, 400)})};
+  for (const int size : {64, 128, 256}) {
+    const graph::Graph graph = attention_alone({.size = size, .kv_heads = 1, .group = 1});
+    EXPECT_TRUE(matches_reference(graph, script, GetParam().tolerances.attention)) << "heads of " << size;
+  }
+}
+
 TEST_P(Attention, RotatesOneTokenOfEachOfSeveralSequences) {
   const std::vector<int> lengths = {3, 34, 9, 66, 2, 21};
   std::vector<std::vector<Piece>> lanes;

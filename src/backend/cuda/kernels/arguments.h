@@ -312,6 +312,19 @@ constexpr PrefillAttentionShape prefill_attention_shape(int index) {
   return kShapes[index];
 }
 
+struct WarpgroupAttentionShape {
+  static constexpr int kKeyStages = 2;
+  static constexpr int kValueStages = 3;
+
+  int head_size;
+
+  constexpr bool has_kernel() const { return head_size == 64 || head_size == 128 || head_size == 256; }
+  constexpr int keys() const { return head_size <= 128 ? 128 : 64; }  // at a time
+  constexpr int shared_bytes() const {
+    return (kTileRows + (kKeyStages + kValueStages) * keys()) * head_size * 2;
+  }
+};
+
 struct AttentionArguments {
   Pass pass;
   Rows query;
@@ -323,7 +336,7 @@ struct AttentionArguments {
   Norm value_norm;
   Turns turns;
   const float* sinks;
-  uint16_t* prepared_queries;  // for prefill: [row][query width], with the numbers of each pair swapped
+  uint16_t* prepared_queries;  // for prefill: [row][query width]
   float* partials;             // for decoding: [split][query head][head size + kPartialTail]
   int64_t page_offset;         // of this state, which is [KV head][keys, then values][chunk] sheets
   int kind;
@@ -332,8 +345,9 @@ struct AttentionArguments {
   int query_heads;
   int kv_heads;
   int kv_bits;
-  float scale;   // of the scores, times log2(e)
-  bool appends;  // decode attention stores its one row's key and value itself
+  float scale;         // of the scores, times log2(e)
+  bool appends;        // decode attention stores its one row's key and value itself
+  bool swaps_queries;  // the two numbers of each prepared pair
 };
 
 // recurrent.cu and delta_chunks.cu

@@ -83,6 +83,15 @@ DEVICE void narrow_to_operand(const float (&first)[4], const float (&second)[4],
   }
 }
 
+// A panel is rows of 64 f16 in shared memory. Their 16-byte pieces are shuffled, so that the same piece of
+// eight rows lies in different banks.
+inline constexpr int kPanelColumns = 64;
+inline constexpr int kPanelRowBytes = 2 * kPanelColumns;
+
+DEVICE int panel_offset(int row, int piece) {
+  return row * kPanelRowBytes + 16 * (piece ^ row % 8);
+}
+
 // Columns `column` .. `column` + 3 of a row, with zeros from `width` on.
 DEVICE Quad load_quad(const float* row, int column, int width) {
   Quad quad{};

@@ -16,7 +16,7 @@ DEVICE void append_rows(const AttentionArguments& a) {
     append_head(a, row, head / 2, static_cast<Side>(head % 2));
   } else if (const int query = head - stored_heads; a.prepared_queries != nullptr && query < a.query_heads) {
     uint16_t* prepared = a.prepared_queries + (int64_t{row} * a.query_heads + query) * a.head_size;
-    prepare_query(a, row, query, prepared + (lane_index() ^ 1), kChunk);
+    prepare_query(a, row, query, prepared + (lane_index() ^ (a.swaps_queries ? 1 : 0)), kChunk);
   }
 }
 

@@ -71,6 +71,12 @@ DEVICE void sync_block() {
   __syncthreads();
 }
 
+// The same for a block of kThreads, whose warps may come from different places in the code.
+template <int kThreads>
+DEVICE void sync_from_anywhere() {
+  asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
+}
+
 DEVICE void sync_warp() {
   __syncwarp();
 }
@@ -191,26 +197,55 @@ DEVICE void open_product_group() {
 }
 
 #define SCORIA_SUMS(n) "+f"(sums[n][0]), "+f"(sums[n][1]), "+f"(sums[n][2]), "+f"(sums[n][3])
-#define SCORIA_ALL_SUMS                                                                                 \
-  SCORIA_SUMS(0), SCORIA_SUMS(1), SCORIA_SUMS(2), SCORIA_SUMS(3), SCORIA_SUMS(4), SCORIA_SUMS(5),       \
-      SCORIA_SUMS(6), SCORIA_SUMS(7), SCORIA_SUMS(8), SCORIA_SUMS(9), SCORIA_SUMS(10), SCORIA_SUMS(11), \
-      SCORIA_SUMS(12), SCORIA_SUMS(13), SCORIA_SUMS(14), SCORIA_SUMS(15)
+#define SCORIA_8_SUMS(n)                                                                          \
+  SCORIA_SUMS(n), SCORIA_SUMS(n + 1), SCORIA_SUMS(n + 2), SCORIA_SUMS(n + 3), SCORIA_SUMS(n + 4), \
+      SCORIA_SUMS(n + 5), SCORIA_SUMS(n + 6), SCORIA_SUMS(n + 7)
+#define SCORIA_LEFT "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3])
+#define SCORIA_32_PLACES                                                                                 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, " \
+  "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define SCORIA_PRODUCT_64 "wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" SCORIA_32_PLACES "}, "
+#define SCORIA_PRODUCT_128                                                                            \
+  "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 {" SCORIA_32_PLACES                            \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49, %50, " \
+  "%51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63},"
 
-// multiply_tiles() with 16 right operands. `right` starts on a multiple of 1,024 bytes and has 128 bytes for
-// each of 128 columns, whose 16-byte piece p is at place p ^ (column % 8). `step` chooses two of the pieces.
-DEVICE void start_product(float (&sums)[16][4], const uint32_t (&left)[4], const std::byte* right, int step) {
+// Of a panel (base.cuh) that starts on a multiple of 1,024 bytes, from column 16 `step` on.
+DEVICE uint64_t describe_panel(const std::byte* panel, int step) {
   constexpr uint64_t kSwizzledBy128 = uint64_t{1} << 62;
   constexpr uint64_t kStrides = uint64_t{1024 >> 4} << 32 | uint64_t{1} << 16;
-  const uint64_t descriptor =
-      kSwizzledBy128 | kStrides | ((shared_address(right) + 32 * step) & 0x3FFFF) >> 4;
-  asm volatile(
-      "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 "
-      "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17, %18, %19, %20, %21, "
-      "%22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, "
-      "%42, %43, %44, %45, %46, %47, %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, "
-      "%62, %63}, {%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
-      : SCORIA_ALL_SUMS
-      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(descriptor));
+  return kSwizzledBy128 | kStrides | ((shared_address(panel) + 32 * step) & 0x3FFFF) >> 4;
+}
+
+// multiply_tiles() with 16 right operands, whose columns are the rows of a panel.
+DEVICE void start_product(float (&sums)[16][4], const uint32_t (&left)[4], const std::byte* right, int step) {
+  asm volatile(SCORIA_PRODUCT_128 "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+               : SCORIA_8_SUMS(0), SCORIA_8_SUMS(8)
+               : SCORIA_LEFT, "l"(describe_panel(right, step)));
+}
+
+// The same with 64 rows of a panel on the left. Unless it `adds`, it replaces the sums.
+template <int kTiles>
+DEVICE void start_shared_product(float (&sums)[kTiles][4], const std::byte* left, const std::byte* right,
+                                 int step, bool adds) {
+  if constexpr (kTiles == 8) {
+    asm volatile("{.reg .pred adds; setp.ne.b32 adds, %34, 0;" SCORIA_PRODUCT_64
+                 "%32, %33, adds, 1, 1, 0, 0;}"
+                 : SCORIA_8_SUMS(0)
+                 : "l"(describe_panel(left, step)), "l"(describe_panel(right, step)), "r"(int{adds}));
+  } else {
+    asm volatile("{.reg .pred adds; setp.ne.b32 adds, %66, 0;" SCORIA_PRODUCT_128
+                 "%64, %65, adds, 1, 1, 0, 0;}"
+                 : SCORIA_8_SUMS(0), SCORIA_8_SUMS(8)
+                 : "l"(describe_panel(left, step)), "l"(describe_panel(right, step)), "r"(int{adds}));
+  }
+}
+
+// With 8 right operands, which are 16 rows of a panel as they stand.
+DEVICE void start_transposed_product(float (*sums)[4], const uint32_t (&left)[4], const std::byte* right) {
+  asm volatile(SCORIA_PRODUCT_64 "{%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+               : SCORIA_8_SUMS(0)
+               : SCORIA_LEFT, "l"(describe_panel(right, 0)));
 }
 
 DEVICE void close_product_group() {
@@ -223,8 +258,9 @@ DEVICE void await_products() {
 }
 
 // These keep the compiler from moving the arithmetic on an operand across the calls above.
-DEVICE void pin(float (&sums)[16][4]) {
-  asm volatile("" : SCORIA_ALL_SUMS::"memory");
+template <int kTiles>
+DEVICE void pin(float (&sums)[kTiles][4]) {
+  UNROLLED for (int tile = 0; tile < kTiles; ++tile) asm volatile("" : SCORIA_SUMS(tile)::"memory");
 }
 
 DEVICE void pin(uint32_t (&left)[4]) {

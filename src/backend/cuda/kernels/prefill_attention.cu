@@ -1,36 +1,26 @@
-// Attention for prompt rows: a running softmax over tiles of keys. The tiles are anchored to positions, and
-// one that a row cannot see changes nothing for it, so a row's bits do not depend on the rows beside it.
-#include "backend/cuda/kernels/heads.cuh"
+// Attention for prompt rows, with the matrix instruction of single warps.
+#include "backend/cuda/kernels/prefill_attention.cuh"
 
 namespace scoria::cuda {
 namespace {
 
-// A block takes one tile of rows, one query head and one slice of its values.
-template <int kShapeIndex>
-class TileAttention {
+template <int kSlice, int kHeadSize, int kStrips, int kKeys>
+class WarpAttention : TileSoftmax<kSlice, kHeadSize, kStrips, kKeys> {
+  using Base = TileSoftmax<kSlice, kHeadSize, kStrips, kKeys>;
+  using Base::a_, Base::all_keys_, Base::rows_, Base::sums_, Base::head_size, Base::kWarpRows;
+  using Scores = Base::Scores;
+
  public:
-  DEVICE TileAttention(const AttentionArguments& a, const TileRecord& tile)
-      : a_(a),
-        run_(a.pass.runs[tile.run]),
-        first_row_(tile.first_row),
-        rows_(min(kTileRows, run_.first_row + run_.rows - tile.first_row)),
-        head_(static_cast<int>(blockIdx.x) / (head_size() / kSlice)),
-        first_column_(static_cast<int>(blockIdx.x) % (head_size() / kSlice) * kSlice),
-        all_keys_{keys_of(0).first, keys_of(rows_ - 1).last} {}
+  DEVICE WarpAttention(const AttentionArguments& a, const TileRecord& tile) : Base(a, tile) {}
 
   DEVICE void run() {
     const int own = warp_index() * kWarpRows;
-    const KeyRange earliest = keys_of(own);
-    const KeyRange latest = keys_of(own + kWarpRows - 1);
-    clear(sums_);
-    clear(totals_);
-    UNROLLED for (int r = 0; r < 2 * kStrips; ++r) largest_[r] = kNoScore;
-
+    const KeyRange seen{this->keys_of(own).first, this->keys_of(own + kWarpRows - 1).last};
     const int first = all_keys_.first / kKeys * kKeys;
     start_loading(Side::keys, first);
     ROLLED for (int key = first; key <= all_keys_.last; key += kKeys) {
-      const bool takes_part = own < rows_ && key <= latest.last && key + kKeys > earliest.first;
-      float scores[kStrips][kKeys / 8][4];
+      const bool takes_part = own < rows_ && key <= seen.last && key + kKeys > seen.first;
+      Scores scores;
       await_copies<0>();
       sync_block();
       start_loading(Side::values, key);
@@ -39,34 +29,16 @@ class TileAttention {
       sync_block();
       if (key + kKeys <= all_keys_.last) start_loading(Side::keys, key + kKeys);
       if (!takes_part) continue;
-      if (key < latest.first || key + kKeys - 1 > earliest.last) mask(scores, key);
-      weigh(scores);
+      this->mask(scores, key);
+      this->weigh(scores);
       mix_values(scores);
     }
-    write();
+    this->write();
   }
 
  private:
-  static constexpr PrefillAttentionShape shape() { return prefill_attention_shape(kShapeIndex); }
-  static constexpr int kSlice = shape().slice;
-  static constexpr int kHeadSize = shape().head_size;
-  static constexpr int kStrips = shape().strips;
-  static constexpr int kKeys = shape().keys;
-  static constexpr int kBlockThreads = shape().threads();
-  static constexpr int kWarpRows = 16 * kStrips;
+  static constexpr int kBlockThreads = kTileRows / kWarpRows * kWarp;
   static constexpr int kKeyBytes = 2 * kChunk;
-
-  using Scores = float[kStrips][kKeys / 8][4];
-
-  DEVICE int head_size() const { return kHeadSize != 0 ? kHeadSize : a_.head_size; }
-
-  // Rows beyond the tile repeat its last one.
-  DEVICE KeyRange keys_of(int row) const {
-    return visible_keys(run_, run_.start + first_row_ - run_.first_row + min(row, rows_ - 1), a_.window);
-  }
-
-  // A lane has two rows of each strip.
-  static DEVICE int lane_row(int r) { return warp_index() * kWarpRows + 8 * r + lane_index() / 4; }
 
   // Shared memory holds the values' chunks and then the keys', each as [key][kChunk]. The values' pieces are
   // shuffled, so that one piece of eight keys lies in different banks.
@@ -76,7 +48,6 @@ class TileAttention {
            (((side == Side::keys ? kSlice / kChunk : 0) + chunk) * kKeys + key) * kKeyBytes + 16 * place;
   }
 
-  // Memory that the tile cannot see may hold NaN, so visible keys are read in its place.
   DEVICE void start_loading(Side side, int first_key) const {
     constexpr int kPageThreads = 4 * kPageKeys;
     const int piece = thread_index() % 4;
@@ -84,12 +55,11 @@ class TileAttention {
     constexpr int kChunkStep = kBlockThreads / kPageThreads;
     const int first_chunk = kChunkStep == 1 ? 0 : thread_index() / kPageThreads;
     const int chunks = (side == Side::keys ? head_size() : kSlice) / kChunk;
-    const int64_t offset = head_offset(a_, head_ / (a_.query_heads / a_.kv_heads), side) +
-                           (side == Side::keys ? 0 : first_column_ / kChunk * sheet_bytes(bits));
+    const int64_t offset = this->offset_of(side);
     UNROLLED for (int page = 0; page < kKeys / kPageKeys; ++page) {
       const int key = page * kPageKeys + thread_index() % kPageThreads / 4;
-      const int position = clamped(first_key + key, all_keys_.first, all_keys_.last);
-      const std::byte* sheets = a_.pass.pages[run_.first_page[a_.kind] + position / kPageKeys] + offset;
+      const int position = this->readable(first_key + key);
+      const std::byte* sheets = this->page_of(position) + offset;
       const int stored = position % kPageKeys;
       if (bits == 16) {
         UNROLLED_4 for (int chunk = first_chunk; chunk < chunks; chunk += kChunkStep) {
@@ -99,10 +69,8 @@ class TileAttention {
         continue;
       }
       ROLLED for (int chunk = first_chunk; chunk < chunks; chunk += kChunkStep) {
-        const std::byte* sheet = sheets + chunk * sheet_bytes(bits);
-        store(staged(side, chunk, key, piece), bits == 8            ? read_piece<8>(sheet, stored, piece)
-                                               : side == Side::keys ? read_piece<5>(sheet, stored, piece)
-                                                                    : read_piece<4>(sheet, stored, piece));
+        store(staged(side, chunk, key, piece),
+              this->read_quantized(sheets + chunk * sheet_bytes(bits), side, stored, piece));
       }
     }
     close_copy_group();
@@ -112,14 +80,13 @@ class TileAttention {
   // their swap interleaves two rows once, where the assembler would repeat plain moves for every product.
   DEVICE void score(Scores& scores) const {
     const int t = lane_index() % 4;
-    const uint16_t* tile_queries =
-        a_.prepared_queries + (int64_t{first_row_} * a_.query_heads + head_) * head_size() + 8 * t;
+    const uint16_t* tile_queries = this->query_of(0) + 8 * t;
     clear(scores);
     UNROLLED_4 for (int chunk = 0; chunk < head_size() / kChunk; ++chunk) {
       ChunkOperand queries[kStrips];
       UNROLLED for (int r = 0; r < 2 * kStrips; ++r) {
         const auto pairs = load<Words<4>>(
-            tile_queries + min(lane_row(r), rows_ - 1) * a_.query_heads * head_size() + chunk * kChunk);
+            tile_queries + min(Base::lane_row(r), rows_ - 1) * a_.query_heads * head_size() + chunk * kChunk);
         UNROLLED for (int i = 0; i < 4; ++i) queries[r / 2].steps[i / 2][i % 2 * 2 + r % 2] =
             pick_bytes(pairs[i], 0, 0x1032);
       }
@@ -128,34 +95,6 @@ class TileAttention {
         UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
           multiply_chunk(scores[strip][tile], queries[strip], key);
         }
-      }
-    }
-  }
-
-  DEVICE void mask(Scores& scores, int first_key) const {
-    UNROLLED for (int r = 0; r < 2 * kStrips; ++r) {
-      const KeyRange keys = keys_of(lane_row(r));
-      UNROLLED for (int i = 0; i < kKeys / 4; ++i) {
-        const int key = first_key + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-        if (key < keys.first || key > keys.last) scores[r / 2][i / 2][r % 2 * 2 + i % 2] = -INFINITY;
-      }
-    }
-  }
-
-  DEVICE void weigh(Scores& scores) {
-    UNROLLED for (int r = 0; r < 2 * kStrips; ++r) {
-      float largest = -INFINITY;
-      UNROLLED for (int i = 0; i < kKeys / 4; ++i) largest =
-          fmaxf(largest, scores[r / 2][i / 2][r % 2 * 2 + i % 2]);
-      largest = fmaxf(largest_[r], reduce_lanes<4>(largest, Largest()) * a_.scale);
-      const float kept = largest == largest_[r] ? 1 : fast_exp2(largest_[r] - largest);
-      largest_[r] = largest;
-      totals_[r] *= kept;
-      UNROLLED for (int i = 0; i < kSlice / 4; ++i) sums_[r / 2][i / 2][r % 2 * 2 + i % 2] *= kept;
-      UNROLLED for (int i = 0; i < kKeys / 4; ++i) {
-        float& score = scores[r / 2][i / 2][r % 2 * 2 + i % 2];
-        score = fast_exp2(fmaf(score, a_.scale, -largest));
-        totals_[r] += score;
       }
     }
   }
@@ -177,40 +116,10 @@ class TileAttention {
       }
     }
   }
-
-  DEVICE void write() const {
-    UNROLLED for (int r = 0; r < 2 * kStrips; ++r) {
-      const float factor = output_factor(a_, head_, largest_[r], reduce_lanes<4>(totals_[r], Sum()));
-      if (lane_row(r) >= rows_) continue;
-      float* output =
-          a_.output[first_row_ + lane_row(r)] + head_ * head_size() + first_column_ + lane_index() % 4 * 2;
-      UNROLLED for (int tile = 0; tile < kSlice / 8; ++tile) {
-        const auto& sums = sums_[r / 2][tile];
-        store(output + 8 * tile, Vector<float, 2>{sums[r % 2 * 2] * factor, sums[r % 2 * 2 + 1] * factor});
-      }
-    }
-  }
-
-  const AttentionArguments& a_;
-  const RunRecord& run_;
-  const int first_row_;
-  const int rows_;
-  const int head_;
-  const int first_column_;
-  const KeyRange all_keys_;
-
-  float sums_[kStrips][kSlice / 8][4];
-  float largest_[2 * kStrips];  // scaled
-  float totals_[2 * kStrips];   // of this lane's keys
 };
 
-// The last tiles have the most keys, so they start first.
-template <int kShapeIndex>
-DEVICE void attend_tile(const AttentionArguments& a) {
-  await_inputs();
-  const int tile = a.pass.counts->tiles - 1 - static_cast<int>(blockIdx.y);
-  if (tile >= 0) TileAttention<kShapeIndex>(a, a.pass.tiles[tile]).run();
-}
+template <int kIndex, PrefillAttentionShape kShape = prefill_attention_shape(kIndex)>
+using ShapedAttention = WarpAttention<kShape.slice, kShape.head_size, kShape.strips, kShape.keys>;
 
 // Quantized values are stored mixed, and so is their weighted sum.
 DEVICE void unmix_rows(const AttentionArguments& a) {
@@ -229,7 +138,7 @@ SCORIA_KERNEL(unmix_outputs, AttentionArguments, kThreads, 4, unmix_rows)
 
 #define SCORIA_PREFILL_ATTENTION(index)                                                                     \
   SCORIA_KERNEL(prefill_attention_##index, AttentionArguments, prefill_attention_shape(index).threads(), 1, \
-                attend_tile<index>)
+                attend_tile<ShapedAttention<index>>)
 SCORIA_PREFILL_ATTENTION(0)
 SCORIA_PREFILL_ATTENTION(1)
 SCORIA_PREFILL_ATTENTION(2)

@@ -52,7 +52,7 @@ DEVICE void multiply(const PrefillProductArguments& a) {
       UNROLLED for (int first = 0; first < kTileTokens / 8; first += 2) {
         uint32_t right[4];
         load_tiles(right, tile.operand(stage) +
-                              operand_offset(8 * first + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
+                              panel_offset(8 * first + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
         UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
           multiply_tiles(sums[strip][first], left[strip], right[0], right[1]);
           multiply_tiles(sums[strip][first + 1], left[strip], right[2], right[3]);

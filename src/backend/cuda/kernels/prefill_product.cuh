@@ -7,22 +7,16 @@
 namespace scoria::cuda {
 
 inline constexpr int kWarpStrips = kTileStrips / (kThreads / kWarp);
-inline constexpr int kTokenBytes = 2 * kBlockColumns;  // of a stage's operand
 
 using TileSums = float[kWarpStrips][kTileTokens / 8][4];
-
-// Where 16-byte piece `piece` of a token is in a stage. Eight tokens' pieces then lie in different banks.
-DEVICE int operand_offset(int token, int piece) {
-  return token * kTokenBytes + 16 * (piece ^ token % 8);
-}
 
 struct TileToken {
   int row;  // of the result, or -1
   float scale;
 };
 
-// A block's share of a product. A stage in shared memory holds the operand for one block of columns, and then
-// the strips' weights.
+// A block's share of a product. A stage in shared memory holds a panel of the operand for one block of
+// columns, and then the strips' weights.
 template <typename Weights, bool kUsesWarpgroups>
 class ProductTile {
  public:
@@ -66,7 +60,7 @@ class ProductTile {
     if (block < blocks) {
       const int piece = thread_index() % 8;
       UNROLLED for (int i = 0; i < kPieces; ++i) {
-        start_copy(operand(stage) + operand_offset(i * kThreads / 8 + thread_index() / 8, piece),
+        start_copy(operand(stage) + panel_offset(i * kThreads / 8 + thread_index() / 8, piece),
                    a_.operand + (int64_t{source_rows_[i]} * blocks + block) * kBlockColumns + 8 * piece);
       }
       UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
@@ -108,7 +102,7 @@ class ProductTile {
   DEVICE int existing_strip(int strip) const { return min(first_strip_ + strip, a_.matrix.strips - 1); }
 
   DEVICE std::byte* weight_bytes(int stage, int strip) const {
-    return operand(stage) + kTileTokens * kTokenBytes +
+    return operand(stage) + kTileTokens * kPanelRowBytes +
            (warp_index() * kWarpStrips + strip) * Weights::kMostBytes;
   }
 

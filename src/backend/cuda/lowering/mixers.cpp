@@ -51,24 +51,38 @@ void add_decode_attention(StageList& list, AttentionArguments a) {
            a);
 }
 
-void add_prefill_attention(StageList& list, AttentionArguments a) {
-  a.prepared_queries = list.scratch<uint16_t>(kOperand);
-  list.operand.reset();
-  add_append(list, a);
+// Without its rows.
+Launch warpgroup_attention(const AttentionArguments& a) {
+  return {.module = Module::warpgroup_attention,
+          .name = formatted("warpgroup_attention_{}", a.head_size),
+          .blocks = a.query_heads,
+          .shared_bytes = WarpgroupAttentionShape{a.head_size}.shared_bytes()};
+}
+
+Launch warp_attention(const AttentionArguments& a) {
   const auto suits = [&](const PrefillAttentionShape& shape) {
     return shape.head_size == 0 ? a.head_size % shape.slice == 0 : a.head_size == shape.head_size;
   };
   int index = 0;
   while (!suits(prefill_attention_shape(index))) ++index;
   const PrefillAttentionShape shape = prefill_attention_shape(index);
-  add_attention(list,
-                {.module = Module::prefill_attention,
-                 .name = formatted("prefill_attention_{}", index),
-                 .blocks = a.query_heads * (a.head_size / shape.slice),
-                 .rows = std::min(list.rows / kTileRows + most_runs(list), list.rows),
-                 .threads = shape.threads(),
-                 .shared_bytes = shape.shared_bytes(a.head_size)},
-                a);
+  return {.module = Module::prefill_attention,
+          .name = formatted("prefill_attention_{}", index),
+          .blocks = a.query_heads * (a.head_size / shape.slice),
+          .threads = shape.threads(),
+          .shared_bytes = shape.shared_bytes(a.head_size)};
+}
+
+void add_prefill_attention(StageList& list, AttentionArguments a) {
+  const bool uses_warpgroups =
+      list.context.device.uses_warpgroups && WarpgroupAttentionShape{a.head_size}.has_kernel();
+  a.prepared_queries = list.scratch<uint16_t>(kOperand);
+  a.swaps_queries = !uses_warpgroups;
+  list.operand.reset();
+  add_append(list, a);
+  Launch launch = uses_warpgroups ? warpgroup_attention(a) : warp_attention(a);
+  launch.rows = std::min(list.rows / kTileRows + most_runs(list), list.rows);
+  add_attention(list, launch, a);
   if (a.kv_bits != 16)
     list.add(list.by_quads(Module::prefill_attention, "unmix_outputs", a.query_heads * a.head_size), a);
 }

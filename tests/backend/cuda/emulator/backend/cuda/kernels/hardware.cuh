@@ -118,6 +118,11 @@ inline void sync_block() {
   emulator::meet_block();
 }
 
+template <int kThreads>
+void sync_from_anywhere() {
+  emulator::meet_block();
+}
+
 inline void sync_warp() {
   Offers(__LINE__, 0);
 }
@@ -249,28 +254,77 @@ inline void load_transposed_tiles(uint32_t (&tiles)[4], const void* row) {
 inline void publish_to_products() {}
 inline void open_product_group() {}
 
-// It reads both operands only when it finishes, so that one that is changed too soon shows.
+inline const std::byte* panel_place(const void* panel, int row, int column) {
+  return static_cast<const std::byte*>(panel) + 128 * row + 16 * (column / 8 ^ row % 8) + column % 8 * 2;
+}
+
+// Lane t's share of 16 columns of a panel's row.
+inline __m128 panel_share(const void* panel, int row, int step, int t) {
+  const auto word = [&](int first) {
+    return load<uint32_t>(panel_place(panel, row, 16 * step + first + 2 * t));
+  };
+  return widen_words(word(0), word(8));
+}
+
+// `row(half, t)` is as for accumulate(), and `column(index, t)` counts the columns of all tiles.
+template <typename Row, typename Column>
+void accumulate_tiles(void* sums, int tiles, const Row& row, const Column& column) {
+  for (int tile = 0; tile < tiles; ++tile) {
+    accumulate(static_cast<float*>(sums) + 4 * tile, row,
+               [&](int index, int t) { return column(8 * tile + own_lane() % 4 * 2 + index, t); });
+  }
+}
+
+template <typename Column>
+void finish_from_registers(const emulator::Deferred& product, int tiles, const Column& column) {
+  const auto* words = static_cast<const uint32_t*>(product.from);
+  const Offers all(__LINE__, Shares{{widen_words(words[0], words[2]), widen_words(words[1], words[3])}});
+  accumulate_tiles(
+      product.to, tiles, [&](int half, int t) { return all[own_lane() / 4 * 4 + t].rows[half]; }, column);
+}
+
+inline void expect_panel(const void* panel) {
+  if (shared_address(panel) % 1024 != 0) emulator::fault("a product's operand is not aligned");
+}
+
+// Products read their operands only when they finish, so that one that is changed too soon shows.
 inline void start_product(float (&sums)[16][4], const uint32_t (&left)[4], const std::byte* right, int step) {
-  if (shared_address(right) % 1024 != 0) emulator::fault("a product's operand is not aligned");
+  expect_panel(right);
   const auto finish = [](const emulator::Deferred& product) {
-    const auto* words = static_cast<const uint32_t*>(product.from);
-    const Offers all(__LINE__, Shares{{widen_words(words[0], words[2]), widen_words(words[1], words[3])}});
-    const int lane = own_lane();
-    for (int tile = 0; tile < 16; ++tile) {
-      const auto column = [&](int index, int t) {
-        const int token = 8 * tile + lane % 4 * 2 + index;
-        const auto word = [&](int piece) {
-          return load<uint32_t>(static_cast<const std::byte*>(product.more) + 128 * token +
-                                16 * (piece ^ token % 8) + 4 * t);
-        };
-        return widen_words(word(2 * product.number), word(2 * product.number + 1));
-      };
-      accumulate(
-          static_cast<float*>(product.to) + 4 * tile,
-          [&](int half, int t) { return all[lane / 4 * 4 + t].rows[half]; }, column);
-    }
+    finish_from_registers(
+        product, 16, [&](int index, int t) { return panel_share(product.more, index, product.number, t); });
   };
   emulator::defer(emulator::Queue::products, {finish, sums, left, right, step});
+}
+
+template <int kTiles>
+void start_shared_product(float (&sums)[kTiles][4], const std::byte* left, const std::byte* right, int step,
+                          bool adds) {
+  expect_panel(left);
+  expect_panel(right);
+  const auto finish = [](const emulator::Deferred& product) {
+    const int row = static_cast<int>(threadIdx.x / emulator::kLanes % 4) * 16 + own_lane() / 4;
+    accumulate_tiles(
+        product.to, kTiles,
+        [&](int half, int t) { return panel_share(product.from, row + 8 * half, product.number, t); },
+        [&](int index, int t) { return panel_share(product.more, index, product.number, t); });
+  };
+  const auto clear = [](const emulator::Deferred& product) { std::memset(product.to, 0, sizeof sums); };
+  if (!adds) emulator::defer(emulator::Queue::products, {clear, sums});
+  emulator::defer(emulator::Queue::products, {finish, sums, left, right, step});
+}
+
+inline void start_transposed_product(float (*sums)[4], const uint32_t (&left)[4], const std::byte* right) {
+  expect_panel(right);
+  const auto finish = [](const emulator::Deferred& product) {
+    finish_from_registers(product, 8, [&](int index, int t) {
+      const auto number = [&](int row) {
+        return uint32_t{load<uint16_t>(panel_place(product.more, 2 * t + row, index))};
+      };
+      return widen_words(number(0) | number(1) << 16, number(8) | number(9) << 16);
+    });
+  };
+  emulator::defer(emulator::Queue::products, {finish, sums, left, right});
 }
 
 inline void close_product_group() {
