@@ -88,6 +88,18 @@ TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
       is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
 }
 
+TEST_F(VulkanLimits, RowsThatShareTheirOperandChangeNoBit) {
+  const Script drafts{
+      .sequences = script.sequences,
+      .steps = {{{0, Role::generated, 0, 2}}, {{0, Role::generated, 2, 4}}, {{0, Role::generated, 6, 13}}}};
+  Settings settings = test_settings();
+  settings.tuning.shared_rows = 4;
+  for (const graph::Graph& model : {graph, small_decoder(kAffine4)}) {
+    EXPECT_TRUE(
+        is_identical(play(*open_tier(Tier::matrix, settings), model, drafts), play(*usual, model, drafts)));
+  }
+}
+
 // Passes end at chunk boundaries, runs go on from the state that the last pass left, and stacks come in
 // pieces.
 TEST_F(VulkanLimits, SplitsAndCutsAHybridModelWithoutChangingABit) {

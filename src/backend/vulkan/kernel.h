@@ -61,6 +61,7 @@ enum Constant : uint8_t {
   kVariant = 20,       // of activations.glsl or heads.glsl
   kExperts = 21,       // and 22, of decode_product.glsl
   kHeadForm = 21,      // from here, those of heads.glsl and kv_pages.glsl
+  kThreadRows = 23,    // of linear_decode.comp
   kSpan = 21,          // of linear_prefill.comp
 };
 

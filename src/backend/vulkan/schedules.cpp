@@ -78,7 +78,13 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   };
   const int crews = !crowded && fits(product.segments) ? product.segments : product.segments / product.bundle;
   while (!fits(crews)) product.tokens /= 2;
-  product.threads = crews * kTileRows;
+  // A crew has a thread for each token's norm, and the workgroup an octet for each token's tile.
+  const int fewest_threads =
+      std::max({crews * std::max(product.tokens, 8), product.tokens * tiles * 8, abilities.subgroup});
+  const int shared_rows = std::min({tuning.shared_rows, product.tokens, 64 / matrix.format.bits});
+  product.thread_rows = std::max<int>(
+      std::bit_floor<unsigned>(std::min(shared_rows / tiles, crews * kTileRows / fewest_threads)), 1);
+  product.threads = crews * kTileRows / product.thread_rows;
   const int block_bytes = tiles * matrix.format.bits * 4;
   // The largest workgroups leave each thread few registers.
   const int bytes_in_flight =

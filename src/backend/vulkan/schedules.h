@@ -32,7 +32,8 @@ struct DecodeProduct {
   int bundle;
   int threads;
   int tokens;
-  int batch;  // blocks loaded at once
+  int thread_rows = 1;  // of each tile
+  int batch;            // blocks loaded at once
   Pairing pairing;
   bool on_matrix_units;
 };

@@ -25,6 +25,7 @@ constexpr Knob kKnobs[] = {
     {"split_groups", &Tuning::split_groups, 64, 4096},
     {"wanted_subgroups", &Tuning::wanted_subgroups, 1, 1 << 20},
     {"decode_tokens", &Tuning::decode_tokens, 1, 16},
+    {"shared_rows", &Tuning::shared_rows, 1, 8},
     {"matrix_rows", &Tuning::matrix_rows, 32, 512},
     {"bytes_in_flight", &Tuning::bytes_in_flight, 16, 512},
     {"tile_tokens", &Tuning::tile_tokens, 64, 256},

@@ -114,7 +114,8 @@ Kernel decode_kernel(const StageList& list, const ProductShape& shape, const Dec
       .set(kOwn, {number(decode_operand(shape.matrix, abilities)), schedule.tokens, schedule.batch,
                   number(schedule.pairing), normed, schedule.segments, schedule.bundle, list.rows == 1,
                   schedule.on_matrix_units ? abilities.fragment : 0,
-                  schedule.on_matrix_units ? abilities.byte_depth : 0});
+                  schedule.on_matrix_units ? abilities.byte_depth : 0})
+      .set(kThreadRows, {schedule.thread_rows});
 }
 
 Kernel prefill_kernel(const StageList& list, const ProductShape& shape, const PrefillProduct& schedule) {

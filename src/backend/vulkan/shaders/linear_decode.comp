@@ -1,7 +1,7 @@
 #version 460
 // The decode family's product, for TOKENS rows of the step and one or two tiles of the matrix.
-// A thread adds up one run for one matrix row. With few tokens each run has its own threads; with many, a thread
-// takes a whole bundle.
+// A crew of threads adds up one run, each for THREAD_ROWS rows of each tile. With few tokens each run has its own crew;
+// with many, a crew takes a whole bundle.
 #extension GL_EXT_integer_dot_product : require
 #include "base.glsl"
 #include "activations.glsl"
@@ -9,48 +9,54 @@
 #include "weights.glsl"
 #include "decode_product.glsl"
 
-const uint CREWS = THREADS / 32;
+// A thread's rows share its loads of the operand, which would outweigh those of the weights from four tokens on.
+layout(constant_id = 23) const uint THREAD_ROWS = 1;
+
+const uint CREW_THREADS = 32 / THREAD_ROWS;
+const uint CREWS = THREADS / CREW_THREADS;
 const uint CREW_RUNS = SEGMENTS / CREWS;  // 1 or BUNDLE
 const bool RAGGED = RUN * SEGMENTS != BLOCKS;
 const uint TOKEN_ROWS = CHOSEN > 0 ? CHOSEN : 1;
 const uint TILES = PAIRING == SINGLE ? 1 : 2;
+const uint ROWS = TILES * THREAD_ROWS;  // of a thread; row m is CREW_THREADS * m after its first
 
 shared float run_sums[CREWS * TOKENS * TILES * 32];
 shared float run_squares[SEGMENTS * TOKENS];
 
-float sums[TOKENS * TILES];
+float sums[TOKENS * ROWS];
+Block blocks[BATCH * ROWS];
 
-void add_integer_block(Block blocks[2], Address records) {
-  uint codes[2][8];
-  vec2 scales[2];
-  UNROLLED for (uint m = 0; m < TILES; ++m) {
-    scales[m] = scale_and_bias(blocks[m], 0);
-    UNROLLED for (uint quad = 0; quad < 8; ++quad) codes[m][quad] = code_quad(blocks[m], quad);
+void add_integer_block(uint batched, Address records) {
+  uint codes[ROWS][8];
+  vec2 scales[ROWS];
+  UNROLLED for (uint m = 0; m < ROWS; ++m) {
+    scales[m] = scale_and_bias(blocks[batched * ROWS + m], 0);
+    UNROLLED for (uint quad = 0; quad < 8; ++quad) codes[m][quad] = code_quad(blocks[batched * ROWS + m], quad);
   }
   UNROLLED for (uint t = 0; t < TOKENS; ++t) {
     const Address record = records + t * OPERAND_STRIDE;
     const uvec4 bytes[2] = {In16(record).value, In16(record + 16).value};
     const vec2 scale_and_sum = uintBitsToFloat(In8(record + 32).value);
-    UNROLLED for (uint m = 0; m < TILES; ++m) {
+    UNROLLED for (uint m = 0; m < ROWS; ++m) {
       int exact = 0;
       UNROLLED for (uint quad = 0; quad < 8; ++quad) {
         exact += dotPacked4x8EXT(int(codes[m][quad]), int(bytes[quad / 4][quad % 4]));
       }
-      precise float sum = fma(scales[m].y, scale_and_sum.y, sums[t * TILES + m]);
+      precise float sum = fma(scales[m].y, scale_and_sum.y, sums[t * ROWS + m]);
       sum = fma(scales[m].x, scale_and_sum.x * float(exact), sum);
-      sums[t * TILES + m] = sum;
+      sums[t * ROWS + m] = sum;
     }
   }
 }
 
-void add_float_block(Block blocks[2], Address records) {
+void add_float_block(uint batched, Address records) {
   UNROLLED for (uint quad = 0; quad < 8; ++quad) {
-    vec4 values[2];
-    UNROLLED for (uint m = 0; m < TILES; ++m) values[m] = weight_quad(blocks[m], quad);
+    vec4 values[ROWS];
+    UNROLLED for (uint m = 0; m < ROWS; ++m) values[m] = weight_quad(blocks[batched * ROWS + m], quad);
     UNROLLED for (uint t = 0; t < TOKENS; ++t) {
       const vec4 inputs = load_quad(records + t * OPERAND_STRIDE, quad);
-      UNROLLED for (uint m = 0; m < TILES; ++m) {
-        sums[t * TILES + m] = add_products(values[m], inputs, sums[t * TILES + m]);
+      UNROLLED for (uint m = 0; m < ROWS; ++m) {
+        sums[t * ROWS + m] = add_products(values[m], inputs, sums[t * ROWS + m]);
       }
     }
   }
@@ -60,22 +66,22 @@ void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint seg
   const Address first = row_address(matrix, TILE_BYTES, tile);
   const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
                                           : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
-  UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) sums[i] = 0;
+  UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) sums[i] = 0;
   [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
     const uint start = segment * RUN + done;
-    Block blocks[BATCH][2];
     UNROLLED for (uint i = 0; i < BATCH; ++i) {
       const uint block = RAGGED ? min(start + i, BLOCKS - 1) : start + i;
-      blocks[i][0] = load_block(first, lane, block);
-      if (TILES == 2) blocks[i][1] = load_block(second, lane, block);
+      UNROLLED for (uint m = 0; m < ROWS; ++m) {
+        blocks[i * ROWS + m] = load_block(m < THREAD_ROWS ? first : second, lane + m % THREAD_ROWS * CREW_THREADS, block);
+      }
     }
     const Address record = records + start * RECORD;
     UNROLLED for (uint i = 0; i < BATCH; ++i) {
       if (RAGGED && start + i >= BLOCKS) continue;
       if (OPERAND == OPERAND_INT8) {
-        add_integer_block(blocks[i], record + i * RECORD);
+        add_integer_block(i, record + i * RECORD);
       } else {
-        add_float_block(blocks[i], record + i * RECORD);
+        add_float_block(i, record + i * RECORD);
       }
     }
   }
@@ -110,8 +116,8 @@ void main() {
   const uint rows = (LONE_ROW ? 1 : In4(row_count).value) * TOKEN_ROWS;
   if (first_row >= rows) return;
   const uint thread = thread_index();
-  const uint lane = thread % 32;
-  const uint crew = thread / 32;
+  const uint lane = thread % CREW_THREADS;
+  const uint crew = thread / CREW_THREADS;
   const uint tile = gl_WorkGroupID.y * OUTPUT_TILES;
   const Address records = row_address(operand, OPERAND_STRIDE, OPERAND_BY_PAIR ? first_row : first_row / TOKEN_ROWS);
   uint expert = 0;
@@ -143,8 +149,8 @@ void main() {
     const uint segment = crew * CREW_RUNS + run;
     add_run(matrix, gate_matrix, tile, lane, segment, records);
     if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares_of_run(segment, records + lane * OPERAND_STRIDE);
-    UNROLLED for (uint i = 0; i < TOKENS * TILES; ++i) {
-      const uint at = (crew * TOKENS * TILES + i) * 32 + lane;
+    UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) {
+      const uint at = (crew * TOKENS * ROWS + i) * CREW_THREADS + lane;
       precise float sum = run == 0 ? sums[i] : run_sums[at] + sums[i];
       run_sums[at] = sum;
     }
