@@ -1,5 +1,5 @@
 // Times kernels inside their graph, where they overlap. Each notes when it ends, and is charged with the time
-// since the one before it ended. So the parts add up to what a pass takes without a profile.
+// since the one before it ended, so overlapping time counts once.
 #pragma once
 
 #include <map>
@@ -12,7 +12,7 @@ namespace scoria::cuda {
 
 class Profiler {
  public:
-  Profiler(const Device& device, Stream& stream) : stream_(stream), memory_(device) {}
+  Profiler(const Device& device, Stream& stream) : device_(device), stream_(stream), memory_(device) {}
 
   // Runs the pass that `writer` holds. `stages` must outlast the profiler, which knows them by their address.
   void run(const Stage& fetch, const FetchArguments& records, std::span<const Stage* const> stages, Role role,
@@ -22,13 +22,14 @@ class Profiler {
 
  private:
   struct Timed {
-    Region end_times;  // of the fetch, and then of each stage
-    Recording recording;
+    Region end_times;     // of the fetch, and then of each stage
+    Recording recording;  // empty if graphs are off
   };
 
   const Timed& timed(std::span<const Stage* const> stages);
   KernelTime& total_for(const Stage& stage, Role role);
 
+  const Device& device_;
   Stream& stream_;
   Memory memory_;
   std::map<const Stage* const*, Timed> timed_;
