@@ -100,8 +100,8 @@ TEST_P(Windows, HeadsOfRealModels) {
 }
 
 TEST_P(Windows, ChunkingsAndBatchesChangeNoBits) {
-  const graph::Graph graph =
-      layers_of({{.window = 7, .sinks = true}, {.head_size = 64, .group = 1, .window = 200}});
+  const graph::Graph graph = layers_of(
+      {{.window = 7, .sinks = true}, {.window = 200}, {.head_size = 64, .group = 1, .window = 200}});
   const Transcript expected = play(*backend, graph, three_sequences());
   EXPECT_TRUE(is_identical(play(*open(7), graph, one_at_a_time(three_sequences())), expected));
   for (const int size : sweep<int>({97}, {1, 450})) {
