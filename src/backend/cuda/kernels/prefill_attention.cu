@@ -4,9 +4,13 @@
 namespace scoria::cuda {
 namespace {
 
-template <int kSlice, int kHeadSize, int kStrips, int kKeys>
-class WarpAttention : TileSoftmax<kSlice, kHeadSize, kStrips, kKeys> {
-  using Base = TileSoftmax<kSlice, kHeadSize, kStrips, kKeys>;
+template <PrefillAttentionShape kShape>
+class WarpAttention : TileSoftmax<kShape.slice, kShape.head_size, kShape.strips, kShape.keys> {
+  static constexpr int kSlice = kShape.slice;
+  static constexpr int kStrips = kShape.strips;
+  static constexpr int kKeys = kShape.keys;
+
+  using Base = TileSoftmax<kSlice, kShape.head_size, kStrips, kKeys>;
   using Base::a_, Base::all_keys_, Base::rows_, Base::sums_, Base::head_size, Base::kWarpRows;
   using Scores = Base::Scores;
 
@@ -37,7 +41,6 @@ class WarpAttention : TileSoftmax<kSlice, kHeadSize, kStrips, kKeys> {
   }
 
  private:
-  static constexpr int kBlockThreads = kTileRows / kWarpRows * kWarp;
   static constexpr int kKeyBytes = 2 * kChunk;
 
   // Shared memory holds the values' chunks and then the keys', each as [key][kChunk]. The values' pieces are
@@ -52,7 +55,7 @@ class WarpAttention : TileSoftmax<kSlice, kHeadSize, kStrips, kKeys> {
     constexpr int kPageThreads = 4 * kPageKeys;
     const int piece = thread_index() % 4;
     const int bits = code_bits(a_.kv_bits, side);
-    constexpr int kChunkStep = kBlockThreads / kPageThreads;
+    constexpr int kChunkStep = kShape.threads() / kPageThreads;
     const int first_chunk = kChunkStep == 1 ? 0 : thread_index() / kPageThreads;
     const int chunks = (side == Side::keys ? head_size() : kSlice) / kChunk;
     const int64_t offset = this->offset_of(side);
@@ -118,9 +121,6 @@ class WarpAttention : TileSoftmax<kSlice, kHeadSize, kStrips, kKeys> {
   }
 };
 
-template <int kIndex, PrefillAttentionShape kShape = prefill_attention_shape(kIndex)>
-using ShapedAttention = WarpAttention<kShape.slice, kShape.head_size, kShape.strips, kShape.keys>;
-
 // Quantized values are stored mixed, and so is their weighted sum.
 DEVICE void unmix_rows(const AttentionArguments& a) {
   const int row = blockIdx.y;
@@ -138,7 +138,7 @@ SCORIA_KERNEL(unmix_outputs, AttentionArguments, kThreads, 4, unmix_rows)
 
 #define SCORIA_PREFILL_ATTENTION(index)                                                                     \
   SCORIA_KERNEL(prefill_attention_##index, AttentionArguments, prefill_attention_shape(index).threads(), 1, \
-                attend_tile<ShapedAttention<index>>)
+                attend_tile<WarpAttention<prefill_attention_shape(index)>>)
 SCORIA_PREFILL_ATTENTION(0)
 SCORIA_PREFILL_ATTENTION(1)
 SCORIA_PREFILL_ATTENTION(2)

@@ -9,7 +9,7 @@
 #include "weights.glsl"
 #include "decode_product.glsl"
 
-// A thread's rows share its loads of the operand, which would outweigh those of the weights from four tokens on.
+// A thread's rows share its loads of the operand, which grow with the number of tokens.
 layout(constant_id = 23) const uint THREAD_ROWS = 1;
 
 const uint CREW_THREADS = 32 / THREAD_ROWS;
