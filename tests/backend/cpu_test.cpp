@@ -1,4 +1,6 @@
 // The CPU back end, with every instruction set that this machine runs.
+#include <cmath>
+
 #include "backend/conformance/conformance.h"
 #include "backend/conformance/layer.h"
 #include "backend/conformance/seeded_weights.h"
@@ -9,12 +11,17 @@
 namespace scoria::testing {
 namespace {
 
+bool is_fixed_point(std::string_view kernels) {
+  return kernels.ends_with("_FIXED");
+}
+
 std::vector<Variant> variants() {
   std::vector<Variant> all;
   for (const std::string& name : cpu::instruction_sets()) {
+    const double float_weights = is_fixed_point(name) ? 2e-4 : 5e-6;
     all.push_back({.name = name,
                    .open = [name](const BackendOptions& options) { return cpu::open_backend(options, name); },
-                   .tolerances = {.float_weights = 5e-6, .elementwise = 2e-6, .recurrent = 1e-5},
+                   .tolerances = {.float_weights = float_weights, .elementwise = 2e-6, .recurrent = 1e-5},
                    .compiles_quickly = true});
   }
   return all;
@@ -87,6 +94,61 @@ TEST_P(CpuShapes, NanCodesInSmallFloats) {
       EXPECT_EQ(row.token, kNotFinite) << to_string(format) << ", position " << id.position;
     }
   }
+}
+
+// A span's integer sum is largest for equal inputs of one sign, and for weights just below a power of two.
+TEST_P(CpuShapes, Bf16SumsAtTheirLargest) {
+  constexpr int kColumns = 160;
+  Layer layer;
+  const auto table = layer.weights.table(Layer::kInputs, kColumns);
+  const auto weight = layer.weights.matrix(40, kColumns, kBf16);
+  for (int c = 0; c < kColumns; ++c) {
+    // Row r has an input in every (r + 1)-th column, so that first the sum limits the step, then the largest.
+    for (int row = 0; row < Layer::kInputs; ++row)
+      table->set(row, c, c % (row + 1) == 0 ? 0.7F * (1 + row) : 0);
+    for (int row = 0; row < 40; ++row)
+      weight->set(row, c, std::ldexp(row % 2 == 0 ? 255.F : -255.F, row % 5));
+  }
+  const graph::Value product = layer.builder.linear(layer.builder.embed(table), weight);
+  EXPECT_TRUE(matches_reference(layer.finish(product), two_roles(), tolerance(kBf16)));
+}
+
+// Small weights meet large inputs, so a span that took its neighbour's step would lose its share of the sum.
+TEST_P(CpuShapes, Bf16SpansOfVeryDifferentSizes) {
+  constexpr int kColumns = 600;
+  Layer layer;
+  const auto table = layer.weights.table(Layer::kInputs, kColumns);
+  const auto weight = layer.weights.matrix(70, kColumns, kBf16);
+  for (int c = 0; c < kColumns; ++c) {
+    const int exponent = c / 64 * 37 % 81 - 40;
+    for (int row = 0; row < Layer::kInputs; ++row)
+      table->set(row, c, std::ldexp(layer.weights.uniform(-1, 1), -exponent));
+    for (int row = 0; row < 70; ++row) {
+      const bool is_empty = (row + c / 64) % 7 == 0;
+      weight->set(row, c, is_empty ? 0 : std::ldexp(layer.weights.uniform(-1, 1), exponent + row % 3));
+    }
+  }
+  const graph::Value product = layer.builder.linear(layer.builder.embed(table), weight);
+  EXPECT_TRUE(matches_reference(layer.finish(product), two_roles(), tolerance(kBf16)));
+}
+
+// The threads decide where tasks cut an expert's hidden columns, which must not move the spans.
+TEST_P(CpuShapes, Bf16ExpertsWithAnyNumberOfThreads) {
+  Layer layer;
+  const graph::Value routes =
+      layer.builder.route(layer.builder.embed(layer.weights.ranks(Layer::kInputs, 3, 1)),
+                          {.chosen = 2, .score = graph::Routing::Score::softmax, .normalize = true});
+  const graph::ExpertStack gate = layer.weights.experts(3, 352, 64, kBf16);
+  const graph::ExpertStack up = layer.weights.experts(3, 352, 64, kBf16);
+  const graph::ExpertStack down = layer.weights.experts(3, 64, 352, kBf16);
+  const graph::Graph graph = layer.finish(
+      layer.builder.experts(layer.input(64), routes, 3, gate, up, down, graph::Activation::silu));
+  EXPECT_TRUE(matches_reference(graph, two_roles(), 2 * tolerance(kBf16)));
+  EXPECT_TRUE(is_identical(play(*open(7), graph, two_roles()), play(*open(1), graph, two_roles())));
+}
+
+TEST(CpuBackend, UsesFixedPointOnlyWhenAsked) {
+  EXPECT_FALSE(is_fixed_point(cpu::instruction_sets().front()));
 }
 
 class HugeMatrix final : public Matrix {

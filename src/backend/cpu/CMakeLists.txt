@@ -4,8 +4,8 @@ scoria_library(cpu
   SOURCES
     attention.cpp cpu_backend.cpp experts.cpp linear.cpp mapping.cpp packed_matrix.cpp plan.cpp
     program.cpp projection.cpp recurrent.cpp row_operations.cpp sampler.cpp state_memory.cpp weights.cpp
-    kernels/attention.cpp kernels/float_product.cpp kernels/integer_product.cpp kernels/kernels.cpp
-    kernels/recurrent.cpp kernels/rows.cpp kernels/sampling.cpp
+    kernels/attention.cpp kernels/fixed_point_product.cpp kernels/float_product.cpp kernels/integer_product.cpp
+    kernels/kernels.cpp kernels/recurrent.cpp kernels/rows.cpp kernels/sampling.cpp
   PUBLIC scoria_backend
   PRIVATE hwy::hwy)
 

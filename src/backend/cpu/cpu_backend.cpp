@@ -22,7 +22,7 @@ Kernels kernels_called(std::string_view given) {
   std::string names;
   for (const Kernels& kernels : supported_kernels()) {
     if (name.empty() || kernels.name == name) return kernels;
-    names += (names.empty() ? "" : ", ") + std::string(kernels.name);
+    names += (names.empty() ? "" : ", ") + kernels.name;
   }
   fail(ErrorKind::unsupported, "this processor has no kernels called {}; SCORIA_CPU may be {}",
        printable(name), names);
@@ -32,7 +32,7 @@ DeviceDescription describe(const Kernels& kernels) {
   char name[100] = {};
   return {.id = "cpu",
           .name = hwy::platform::GetCpuString(name) ? name : "CPU",
-          .kernels = std::string(kernels.name),
+          .kernels = kernels.name,
           .memory_bytes = available_memory(),
           .rank = 0};
 }
@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
 
 std::vector<std::string> instruction_sets() {
   std::vector<std::string> names;
-  for (const Kernels& kernels : supported_kernels()) names.emplace_back(kernels.name);
+  for (const Kernels& kernels : supported_kernels()) names.push_back(kernels.name);
   return names;
 }
 

@@ -156,11 +156,11 @@ void Experts::for_each_task(const Projection& projection, int panels, int unit, 
   });
 }
 
-// A task covers whole groups of the next projection's columns, so it can round them without a barrier.
+// A task covers whole parts of the next projection's columns, so it can round them without a barrier.
 void Experts::project_up(const Operands& operands, const Schedule& schedule,
                          const Workspace& workspace) const {
   const int expert_panels = hidden_width_ / kLanes;
-  const int group_panels = ceil_div(operands.down.weight.group_columns(), kLanes);
+  const int part_panels = ceil_div(operands.down.weight.part_columns(), kLanes);
   const auto run_task = [&](const Batch& batch, int first, int panels, int thread) {
     const Activations hidden{workspace.local<float>(thread, task_hidden_at_), panels * kLanes};
     up_.run(operands.up,
@@ -175,7 +175,7 @@ void Experts::project_up(const Operands& operands, const Schedule& schedule,
                          workspace.shared + hidden_at_ + down_.input_offset(batch.hidden_row + i));
     }
   };
-  for_each_task(up_, expert_panels, group_panels, schedule, workspace, run_task);
+  for_each_task(up_, expert_panels, part_panels, schedule, workspace, run_task);
 }
 
 void Experts::project_down(const Operands& operands, const Schedule& schedule,

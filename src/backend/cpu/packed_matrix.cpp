@@ -1,6 +1,7 @@
 #include "backend/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <vector>
 
@@ -67,6 +68,22 @@ void interleave_scales(const std::byte* row, int64_t size, int lane, const Packe
   if (size == 4) interleave_groups<4>(row, 4, lane, packed, first);
 }
 
+std::byte largest_exponent(const std::byte* bf16_values, int count) {
+  // A whole span of signed numbers, so that the loop becomes a few of SSE2's instructions.
+  std::array<int16_t, kSpanColumns> span{};
+  std::memcpy(span.data(), bf16_values, count * sizeof(int16_t));
+  int16_t largest = 0;
+  for (const int16_t bits : span) largest = std::max(largest, static_cast<int16_t>(bits & 0x7FFF));
+  return static_cast<std::byte>(largest >> 7);
+}
+
+void note_exponents(const std::byte* row, int columns, std::byte* out) {
+  for (; columns >= kSpanColumns; columns -= kSpanColumns, row += 2 * kSpanColumns, out += kLanes) {
+    *out = largest_exponent(row, kSpanColumns);
+  }
+  if (columns > 0) *out = largest_exponent(row, columns);
+}
+
 // Kernels do not look for mxfp8's NaN code, so its group's scale becomes infinite in its place.
 void spoil_nan_groups(const std::byte* values, int lane, const PackedMatrix& packed, std::byte* strip) {
   const auto is_nan = [](std::byte code) { return (code | std::byte{0x80}) == std::byte{0xFF}; };
@@ -122,6 +139,7 @@ void pack_panel(const Matrix& source, int64_t panel, const PackedMatrix& packed,
   const auto rows = static_cast<int>(std::min<int64_t>(kLanes, source.rows - panel * kLanes));
   window.read(source, panel * kLanes, rows);
   std::vector<uint32_t> planes;
+  std::byte* const exponents = packed.exponents(panel);
   for (int row = 0; row < rows; ++row) {
     std::byte* strip = packed.strip(panel, row / kStripRows);
     if (format.encoding != Encoding::plain) {
@@ -131,6 +149,7 @@ void pack_panel(const Matrix& source, int64_t panel, const PackedMatrix& packed,
     } else {
       interleave<4>(window.values(row), format.value_bytes(packed.columns), row % kStripRows, strip);
     }
+    if (packed.has_exponents) note_exponents(window.values(row), packed.columns, exponents + row);
   }
 }
 

@@ -26,6 +26,9 @@ inline constexpr int kBlockColumns = 32;
 // One 32-bit word for each row of a strip. Codes take as many planes as their bits fill.
 inline constexpr int kPlaneBytes = kStripRows * 4;
 
+// The columns of a bf16 row whose largest exponent is kept, for products in fixed point.
+inline constexpr int kSpanColumns = 2 * kBlockColumns;
+
 // Whether the values are small integers times a scale, so that products can be summed as integers.
 constexpr bool has_integer_codes(const WeightFormat& format) {
   return format.encoding != Encoding::plain && format.encoding != Encoding::mxfp8;
@@ -40,6 +43,7 @@ struct PackedMatrix {
   WeightFormat format;
   int64_t rows;
   int columns;
+  bool has_exponents = false;  // the largest of each span, for bf16
   std::byte* data = nullptr;
 
   static PackedMatrix shaped_like(const Matrix& matrix) {
@@ -47,6 +51,8 @@ struct PackedMatrix {
   }
 
   int group_columns() const { return format.group_size == 0 ? kBlockColumns : format.group_size; }
+  // An input row may be prepared in parts that start at multiples of this.
+  int part_columns() const { return has_exponents ? kSpanColumns : group_columns(); }
   int groups() const { return ceil_div(columns, group_columns()); }
   int64_t panels() const { return ceil_div(rows, kLanes); }
 
@@ -56,9 +62,15 @@ struct PackedMatrix {
 
   // From one strip of a panel to the next.
   int64_t strip_stride() const { return round_up(panels() * strip_bytes(), 64); }
-  int64_t bytes() const { return kStrips * strip_stride(); }
+  int64_t bytes() const { return kStrips * strip_stride() + round_up(panels() * exponent_bytes(), 64); }
   std::byte* strip(int64_t panel, int index) const {
     return data + index * strip_stride() + panel * strip_bytes();
+  }
+
+  // A panel's largest exponents are [span][lane], and follow all strips.
+  int exponent_bytes() const { return has_exponents ? ceil_div(columns, kSpanColumns) * kLanes : 0; }
+  std::byte* exponents(int64_t panel) const {
+    return data + kStrips * strip_stride() + panel * exponent_bytes();
   }
 };
 

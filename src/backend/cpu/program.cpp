@@ -56,7 +56,7 @@ class CpuProgram final : public Program {
                    .thread_stride = plan_.scratch.per_thread},
         memory_(parent != nullptr ? parent->memory_
                                   : std::make_shared<StateMemory>(graph, capacity, device.poison_memory)),
-        weights_(plan_.graph, parent != nullptr ? &parent->weights_ : nullptr, device.pool),
+        weights_(plan_.graph, parent != nullptr ? &parent->weights_ : nullptr, device.kernels, device.pool),
         queue_(capacity),
         last_sampled_(capacity.sequences),
         mask_words_(ceil_div(width(graph.logits), 32)),
@@ -93,7 +93,7 @@ class CpuProgram final : public Program {
   std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity) override {
     check_attachment(plan_.graph, capacity_, graph, capacity);
     const graph::Graph fused = graph::fuse(graph, plan_.graph);
-    check_room_for_weights(Weights::bytes(fused, &weights_));
+    check_room_for_weights(Weights::bytes(fused, device_.kernels, &weights_));
     return std::make_unique<CpuProgram>(fused, capacity, device_, this);
   }
 
@@ -440,7 +440,7 @@ class CpuProgram final : public Program {
 MemoryEstimate estimate_program(const graph::Graph& graph, const Capacity& capacity, const Device& device) {
   const Plan plan(graph::fuse(graph), capacity, device);
   const StateLayout states(graph);
-  return {.weight_bytes = Weights::bytes(plan.graph),
+  return {.weight_bytes = Weights::bytes(plan.graph, device.kernels),
           .scratch_bytes = plan.scratch_bytes(),
           .page_bytes = states.page_bytes,
           .window_page_bytes = states.window_page_bytes,
@@ -449,7 +449,7 @@ MemoryEstimate estimate_program(const graph::Graph& graph, const Capacity& capac
 
 std::unique_ptr<Program> compile_program(const graph::Graph& graph, const Capacity& capacity,
                                          Device& device) {
-  check_room_for_weights(Weights::bytes(graph));
+  check_room_for_weights(Weights::bytes(graph, device.kernels));
   return std::make_unique<CpuProgram>(graph::fuse(graph), capacity, device, nullptr);
 }
 

@@ -49,7 +49,7 @@ class Projection {
   // These three write the input row whose first record is at `out`.
   void prepare(const float* row, std::byte* out, const Workspace& workspace, int thread) const;
   void copy_prepared(const std::byte* prepared, std::byte* out) const;
-  // Takes whole groups of columns, and applies no norm.
+  // Takes multiples of PackedMatrix::part_columns or the rest of the row, and applies no norm.
   void prepare_part(const float* part, int first_column, int columns, std::byte* out) const;
 
   // How many panels a task of up to `rows` rows should take, if all tasks together have `all_panels`.

@@ -20,6 +20,12 @@ void check_format(const Matrix& matrix) {
   }
 }
 
+PackedMatrix layout_of(const Matrix& matrix, const Kernels& kernels) {
+  PackedMatrix packed = PackedMatrix::shaped_like(matrix);
+  packed.has_exponents = kernels.uses_fixed_point(matrix.format);
+  return packed;
+}
+
 }  // namespace
 
 std::vector<MatrixPtr> Weights::matrices_to_pack(graph::Graph graph, const Weights* parent) {
@@ -34,17 +40,17 @@ std::vector<MatrixPtr> Weights::matrices_to_pack(graph::Graph graph, const Weigh
   return matrices;
 }
 
-int64_t Weights::bytes(const graph::Graph& graph, const Weights* parent) {
+int64_t Weights::bytes(const graph::Graph& graph, const Kernels& kernels, const Weights* parent) {
   int64_t total = 0;
   for (const MatrixPtr& matrix : matrices_to_pack(graph, parent)) {
     check_format(*matrix);
-    total += PackedMatrix::shaped_like(*matrix).bytes();
+    total += layout_of(*matrix, kernels).bytes();
   }
   return total;
 }
 
-Weights::Weights(const graph::Graph& graph, const Weights* parent, ThreadPool& pool)
-    : memory_(bytes(graph, parent), "weights") {
+Weights::Weights(const graph::Graph& graph, const Weights* parent, const Kernels& kernels, ThreadPool& pool)
+    : memory_(bytes(graph, kernels, parent), "weights") {
   if (parent != nullptr) packed_ = parent->packed_;
   struct Task {
     const Matrix* matrix;
@@ -54,7 +60,7 @@ Weights::Weights(const graph::Graph& graph, const Weights* parent, ThreadPool& p
   std::vector<Task> tasks;
   std::byte* next = memory_.data();
   for (const MatrixPtr& matrix : matrices_to_pack(graph, parent)) {
-    PackedMatrix& packed = packed_[matrix.get()] = PackedMatrix::shaped_like(*matrix);
+    PackedMatrix& packed = packed_[matrix.get()] = layout_of(*matrix, kernels);
     packed.data = next;
     next += packed.bytes();
     const int64_t step = ceil_div(kTaskStripBytes, packed.strip_bytes());

@@ -2,8 +2,8 @@
 
 #include <unordered_map>
 
+#include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/mapping.h"
-#include "backend/cpu/packed_matrix.h"
 #include "base/thread_pool.h"
 #include "graph/graph.h"
 
@@ -13,10 +13,10 @@ namespace scoria::cpu {
 class Weights {
  public:
   // Those that `parent` holds are borrowed from it. It may be null.
-  Weights(const graph::Graph& graph, const Weights* parent, ThreadPool& pool);
+  Weights(const graph::Graph& graph, const Weights* parent, const Kernels& kernels, ThreadPool& pool);
 
   // Also throws `unsupported` for a format that has no kernel.
-  static int64_t bytes(const graph::Graph& graph, const Weights* parent = nullptr);
+  static int64_t bytes(const graph::Graph& graph, const Kernels& kernels, const Weights* parent = nullptr);
 
   const PackedMatrix& operator[](const MatrixPtr& matrix) const { return packed_.at(matrix.get()); }
 

@@ -2,7 +2,6 @@
 //
 // Activations become step * integer. A span of columns then adds scale * step * (an exact integer sum), and a
 // group adds bias * (the sum of its rounded activations).
-#include <cstring>
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backend/cpu/kernels/integer_product.cpp"
@@ -16,8 +15,6 @@ namespace {
 
 constexpr hn::ScalableTag<uint8_t> kU8;
 constexpr hn::ScalableTag<int8_t> kI8;
-constexpr hn::ScalableTag<int16_t> kI16;
-using Halves = hn::Vec<hn::ScalableTag<int16_t>>;
 
 constexpr bool kUnsignedDot = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3_DL;
 constexpr bool kSignedDot = HWY_TARGET == HWY_NEON_BF16;
@@ -190,12 +187,6 @@ struct Header {
   }
 };
 
-HWY_INLINE Words broadcast_word(const void* values, int index) {
-  uint32_t word = 0;
-  std::memcpy(&word, static_cast<const char*>(values) + 4 * index, 4);
-  return hn::Set(kU32, word);
-}
-
 template <typename Codes, int Rows, int Vectors>
 HWY_INLINE void add_block(typename Codes::Panel block, const Record<int16_t, Codes::kColumns>* records,
                           Ints (&dots)[Rows][Vectors]) {
@@ -304,11 +295,6 @@ HWY_NOINLINE void add_groups(const WeightFormat& format, typename Codes::Panel g
     }
     group = group + (header.bytes() + blocks * Codes::kPlanes * kPlaneBytes);
   }
-}
-
-template <int Rows>
-HWY_INLINE void clear(float* sums) {
-  SCORIA_UNROLL for (int i = 0; i < Rows * kVectors; ++i) hn::Store(hn::Zero(kF32), kF32, sums + i * kWidth);
 }
 
 template <typename Codes>

@@ -4,8 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
-#include <string_view>
+#include <string>
 #include <vector>
 
 #include "backend/cpu/packed_matrix.h"
@@ -194,20 +195,27 @@ struct SamplingKernels {
 };
 
 struct Kernels {
-  std::string_view name;
+  std::string name;
   ProductKernels (*float_product)(const WeightFormat& format);
   ProductKernels (*integer_product)(const WeightFormat& format);
   RowKernels rows;
   AttentionKernels attention;
   RecurrentKernels recurrent;
   SamplingKernels sampling;
+  std::optional<ProductKernels> fixed_point_product{};
+
+  bool uses_fixed_point(const WeightFormat& format) const {
+    return fixed_point_product && format == WeightFormat::plain(FloatType::bf16);
+  }
 
   ProductKernels product(const WeightFormat& format) const {
+    if (uses_fixed_point(format)) return *fixed_point_product;
     return has_integer_codes(format) ? integer_product(format) : float_product(format);
   }
 };
 
-// Those that were compiled and that this processor runs, fastest first.
+// Those that were compiled and that this processor runs, fastest first. Those in fixed point come last: they
+// are less exact, so they serve only when asked for.
 std::vector<Kernels> supported_kernels();
 
 }  // namespace scoria::cpu

@@ -14,6 +14,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace scoria::cpu::HWY_NAMESPACE {
 
+template <int Rows>
+HWY_INLINE void clear(float* sums) {
+  SCORIA_UNROLL for (int i = 0; i < Rows * kVectors; ++i) hn::Store(hn::Zero(kF32), kF32, sums + i * kWidth);
+}
+
 // A Family has:
 //   kTiling, kStreamedRows, kChunkColumns
 //   stream<Rows>(weight, panel, inputs, sums): a whole panel, as it is stored

@@ -11,6 +11,7 @@ namespace scoria::cpu {
   namespace NAMESPACE {                                       \
   ProductKernels float_product(const WeightFormat& format);   \
   ProductKernels integer_product(const WeightFormat& format); \
+  std::optional<ProductKernels> fixed_point_product();        \
   RowKernels row_kernels();                                   \
   AttentionKernels attention_kernels();                       \
   RecurrentKernels recurrent_kernels();                       \

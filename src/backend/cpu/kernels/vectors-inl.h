@@ -9,6 +9,7 @@
 #include <hwy/cache_control.h>
 #include <hwy/highway.h>
 
+#include <cstring>
 #include <type_traits>
 
 #include "backend/cpu/kernels/targets.h"
@@ -24,9 +25,11 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> kF32;
 inline constexpr hn::ScalableTag<int32_t> kI32;
 inline constexpr hn::ScalableTag<uint32_t> kU32;
+inline constexpr hn::ScalableTag<int16_t> kI16;
 using Floats = hn::Vec<hn::ScalableTag<float>>;
 using Ints = hn::Vec<hn::ScalableTag<int32_t>>;
 using Words = hn::Vec<hn::ScalableTag<uint32_t>>;
+using Halves = hn::Vec<hn::ScalableTag<int16_t>>;
 
 // A tag for narrower elements, as many as a vector has floats.
 template <typename T>
@@ -102,6 +105,12 @@ struct DensePanel {
   const std::byte* data;
 };
 
+HWY_INLINE Words broadcast_word(const void* values, int64_t index) {
+  uint32_t word = 0;
+  std::memcpy(&word, static_cast<const char*>(values) + 4 * index, 4);
+  return hn::Set(kU32, word);
+}
+
 HWY_INLINE Floats from_f16(Narrow<uint16_t> bits) {
   const Floats wide = hn::PromoteTo(kF32, hn::BitCast(kNarrow<hwy::float16_t>, bits));
   if constexpr (HWY_TARGET == HWY_SSE2 || HWY_TARGET == HWY_EMU128) {
@@ -171,6 +180,9 @@ HWY_INLINE void for_each_run(int rows, const Body& body) {
   constexpr int kPart = HWY_MIN(TileRows - 1, 4);
   int row = 0;
   for (; rows - row >= TileRows; row += TileRows) body(row, std::integral_constant<int, TileRows>());
+  if constexpr (TileRows > 8) {
+    for (; rows - row >= 8; row += 8) body(row, std::integral_constant<int, 8>());
+  }
   if constexpr (kPart >= 4) {
     for (; rows - row >= 4; row += 4) body(row, std::integral_constant<int, 4>());
   }
