@@ -99,6 +99,8 @@ ON_A_CPU = [
     Case("gpt-oss-20b", "8-bit", prompt_tokens=512),
 ]
 
+WITH_FIXED_POINT = {"AVX2", "AVX512_VNNI"}
+
 
 @dataclass(frozen=True)
 class Target:
@@ -128,10 +130,21 @@ def gpu_targets(device: str, kernels: str) -> list[Target]:
 
 def cpu_targets(kernels: str, cores: int) -> list[Target]:
     """The peer is compiled for the machine, so it runs beside the best instruction set alone."""
-    sets = [kernels, "AVX2"] if kernels.startswith("AVX512") else [kernels]
+    sets = {kernels: ON_A_CPU}
+    if kernels in WITH_FIXED_POINT:
+        sets[f"{kernels}_FIXED"] = [case for case in ON_A_CPU if case.weights == "bf16"]
+    if kernels.startswith("AVX512"):
+        sets["AVX2"] = ON_A_CPU
     return [
-        Target(f"{name}, {threads} threads", "cpu", ON_A_CPU, {"SCORIA_CPU": name}, threads, name == kernels)
-        for name in sets
+        Target(
+            f"{name}, {threads} threads",
+            "cpu",
+            cases,
+            {"SCORIA_CPU": name},
+            threads,
+            name.startswith(kernels),
+        )
+        for name, cases in sets.items()
         for threads in (2, 16)
         if threads <= cores
     ]
