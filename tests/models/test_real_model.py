@@ -8,7 +8,7 @@ from pydoc_data.topics import topics
 import pytest
 import torch
 import transformers
-from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, mean_kl
+from compare_logits import FLOAT_BOUND, QUANTIZED_BOUND, ROLES, logits_program, mean_kl
 from models.mlx_checkpoints import convert, load_dequantized_reference
 from seeded_models import load_reference, reference_logits
 
@@ -50,13 +50,29 @@ def prepare(source, bits, tokens, cache):
     return checkpoint, torch.load(logits, mmap=True)
 
 
+def compare(expected, actual, label):
+    divergence = mean_kl(expected, actual)
+    agreement = float((expected.argmax(-1) == actual.argmax(-1)).float().mean())
+    print(f"\n{label}: mean KL {divergence:.1e}, same top token {agreement:.1%}")
+    return divergence
+
+
 @pytest.mark.parametrize("bits", [None, 8, 4], ids=["bf16", "8-bit", "4-bit"])
 @pytest.mark.parametrize("role", ROLES)
 @pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.slow)])
 def test_real_text_matches_transformers(device, role, bits, real_model, tokens, cache, scoria_logits):
     checkpoint, expected = prepare(real_model, bits, tokens, cache)
     actual = scoria_logits(checkpoint, tokens, device=device, role=role, chunk=CHUNKS[role])
-    divergence = mean_kl(expected, actual)
-    agreement = float((expected.argmax(-1) == actual.argmax(-1)).float().mean())
-    print(f"\n{bits or 16} bits {device} {role}: mean KL {divergence:.1e}, same top token {agreement:.1%}")
+    divergence = compare(expected, actual, f"{bits or 16} bits {device} {role}")
     assert divergence < (QUANTIZED_BOUND if bits else FLOAT_BOUND)
+
+
+def test_cpu_in_fixed_point_matches_transformers(real_model, tokens, cache, build, scoria, monkeypatch):
+    (kernels,) = (device["kernels"] for device in scoria.json("devices") if device["id"] == "cpu")
+    if kernels not in ("AVX2", "AVX512_VNNI"):
+        pytest.skip(f"{kernels} has no product in fixed point")
+    monkeypatch.setenv("SCORIA_CPU", f"{kernels}_FIXED")
+    checkpoint, expected = prepare(real_model, None, tokens, cache)
+    with logits_program(build / "tests/model_logits") as program:
+        actual = program.logits(checkpoint, tokens, device="cpu", role="prompt", chunk=CHUNKS["prompt"])
+    assert compare(expected, actual, f"16 bits {kernels}_FIXED") < FLOAT_BOUND
