@@ -21,7 +21,7 @@ struct Tuning {
   int most_bundles = 8;         // sum: groups of runs
   int wanted_subgroups = 4096;  // sum: 32-thread groups that a decode product aims for
   int decode_tokens = 8;        // rows that share one reading of the weights
-  int shared_rows = 1;          // of the matrix, that share one reading of such rows
+  int shared_rows = 2;          // of the matrix, that share one reading of such rows
   int matrix_rows = 64;         // from this many, integer products move to the matrix units
   int bytes_in_flight = 128;    // of weights, for each thread of a decode product
   int tile_tokens = 128;        // of a prefill product's workgroup
