@@ -155,7 +155,8 @@ def compare(
     del model
     has_mxfp4_experts = config["model_type"] == "gpt_oss"
     if has_mxfp4_experts:
-        convert_to_openai_layout(folder)
+        convert_to_openai_layout(folder, torch_device)
+    torch.cuda.empty_cache()
     tokens = seeded_tokens(count, config["vocab_size"])
 
     print(f"{count} tokens on {device}, against transformers in f32 on {torch_device}")
@@ -168,6 +169,7 @@ def compare(
             quantize_reference(model, bits, has_mxfp4_experts)
         expected = reference_logits(model, tokens)
         del model
+        torch.cuda.empty_cache()  # the device under test may be the same
         distance = distance_from_uniform(expected)
         bound = QUANTIZED_BOUND if bits or has_mxfp4_experts else FLOAT_BOUND
         quantization = {"bits": bits, "group_size": GROUP_SIZE} if bits else None

@@ -147,11 +147,12 @@ def mxfp4_blocks(weight: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     ).byte().contiguous()
 
 
-def convert_to_openai_layout(folder: Path) -> None:
+def convert_to_openai_layout(folder: Path, device: str = "cpu") -> None:
     """Turns GPT-OSS's experts into mxfp4 blocks, which transformers reads but needs Triton to write."""
     tensors = safetensors.torch.load_file(folder / "model.safetensors")
     for name in [name for name in tensors if is_transposed(name, "gpt_oss")]:
-        tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = mxfp4_blocks(tensors.pop(name).mT)
+        blocks, scales = mxfp4_blocks(tensors.pop(name).to(device).mT)
+        tensors[f"{name}_blocks"], tensors[f"{name}_scales"] = blocks.cpu(), scales.cpu()
     (folder / "model.safetensors").unlink()  # the tensors may be mapped from it
     safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     settings = json.loads((folder / "config.json").read_text())
