@@ -43,7 +43,7 @@ def targets(program: Path) -> list[Target]:
         kind = device["id"].split(":")[0]
         if kind == "cpu":
             found[kind] = cpu_targets(device["kernels"], len(os.sched_getaffinity(0)))
-        elif kind == "cuda" or device["automatic"]:
+        elif device["automatic"]:
             found.setdefault(kind, gpu_targets(device["id"], device["kernels"]))
     return [target for group in found.values() for target in group]
 

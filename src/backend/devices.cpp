@@ -21,21 +21,18 @@ std::optional<int> index_in(std::string_view id, std::string_view kind) {
   return error == std::errc{} && end == id.end() ? std::optional<int>(index) : std::nullopt;
 }
 
-std::vector<DeviceDescription> with_cpu_and_vulkan(std::vector<DeviceDescription> devices) {
+}  // namespace
+
+std::vector<DeviceDescription> available_devices() {
+  std::vector<DeviceDescription> devices = cuda::list_devices();
   std::ranges::move(vulkan::list_devices(), std::back_inserter(devices));
   devices.push_back(cpu::describe_device());
   std::ranges::stable_sort(devices, std::greater{}, &DeviceDescription::rank);
   return devices;
 }
 
-}  // namespace
-
-std::vector<DeviceDescription> available_devices() {
-  return with_cpu_and_vulkan(cuda::list_devices());
-}
-
 std::vector<DeviceDescription> automatic_devices() {
-  std::vector<DeviceDescription> devices = with_cpu_and_vulkan({});
+  std::vector<DeviceDescription> devices = available_devices();
   std::erase_if(devices, [](const DeviceDescription& device) { return device.rank < 0; });
   return devices;
 }

@@ -12,7 +12,7 @@ namespace scoria {
 // The devices of this machine, highest rank first. A missing driver is no error.
 std::vector<DeviceDescription> available_devices();
 
-// Those of them that `--device auto` may take. It starts no driver that has none.
+// Those of them that `--device auto` may take.
 std::vector<DeviceDescription> automatic_devices();
 
 // Opens "cpu", "vulkan[:N]", "cuda[:N]" or "reference".

@@ -9,15 +9,17 @@
 namespace scoria::cuda {
 namespace {
 
-// `--device auto` passes it over until its kernels have been checked on a GPU.
-constexpr int kRank = -1;
+// Against Vulkan's 20 for the same card. Only on Hopper is it known to be faster.
+int rank_of(const Device& device) {
+  return device.capability == kHopper ? 25 : 15;
+}
 
 DeviceDescription describe(const Device& device) {
   return {.id = formatted("cuda:{}", device.index),
           .name = device.name,
           .kernels = formatted("sm_{}{}", device.capability, device.uses_warpgroups ? " warpgroups" : ""),
           .memory_bytes = device.free_bytes(),
-          .rank = kRank,
+          .rank = rank_of(device),
           .arithmetic = formatted("driver {}", device.driver_version)};
 }
 

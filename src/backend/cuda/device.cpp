@@ -7,7 +7,6 @@
 namespace scoria::cuda {
 
 constexpr int kOldestCapability = 80;
-constexpr int kHopper = 90;
 
 Device::Device(int device_index, const Settings& chosen) : index(device_index), settings(chosen) {
   const Driver& api = driver();
@@ -26,6 +25,7 @@ Device::Device(int device_index, const Settings& chosen) : index(device_index), 
          capability, kOldestCapability);
   }
   multiprocessors = attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  block_shared_bytes = attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN);
   api.cuDriverGetVersion(&driver_version);
   uses_warpgroups = capability == kHopper && settings.warpgroups != 0;
   overlaps_kernels = capability >= kHopper && settings.overlap != 0;
@@ -68,10 +68,9 @@ CUfunction Device::kernel(Module module, const std::string& kernel_name) const {
   int static_bytes = 0;
   check(api.cuFuncGetAttribute(&static_bytes, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, function),
         "describe a kernel");
-  check(
-      api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                             attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN) - static_bytes),
-      "give a kernel shared memory");
+  check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                               block_shared_bytes - static_bytes),
+        "give a kernel shared memory");
   // Prefill attention reads its queries through the cache.
   if (module != Module::prefill_attention) {
     check(api.cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,

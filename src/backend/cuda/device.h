@@ -10,6 +10,8 @@
 
 namespace scoria::cuda {
 
+inline constexpr int kHopper = 90;
+
 // One GPU and its kernels. Safe to use from several threads.
 class Device {
  public:
@@ -31,6 +33,7 @@ class Device {
   std::string name;
   int capability = 0;  // 90 for sm_90
   int multiprocessors = 0;
+  int block_shared_bytes = 0;  // at most
   int driver_version = 0;
   bool uses_warpgroups = false;
   bool overlaps_kernels = false;

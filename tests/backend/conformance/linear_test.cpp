@@ -99,6 +99,23 @@ TEST_P(Linear, LongRowsInABatch) {
   }
 }
 
+// Kernels read a wide operand in pieces.
+TEST_P(Linear, WideRowsAloneAndTogether) {
+  const auto sequences = make_sequences({3}, kInputs);
+  const Script alone{.sequences = sequences,
+                     .steps = {{{0, Role::generated, 0, 1}}, {{0, Role::generated, 1, 1}}}};
+  const Script together{.sequences = sequences, .steps = {{{0, Role::generated, 0, 2}}}};
+  const Script prompt{.sequences = sequences, .steps = {{{0, Role::prompt, 0, 3}}}};
+  for (const auto& [columns, is_normed] : {std::pair(5184, true), std::pair(12352, false)}) {
+    Layer layer;
+    const Value x = layer.input(columns);
+    const graph::Graph graph = layer.finish(layer.project(is_normed ? layer.norm(x) : x, 17, kAffine4));
+    EXPECT_TRUE(matches_reference(graph, alone, tolerance(kAffine4))) << columns;
+    EXPECT_TRUE(matches_reference(graph, prompt, tolerance(kAffine4))) << columns;
+    EXPECT_TRUE(is_identical(play(*backend, graph, alone), play(*backend, graph, together))) << columns;
+  }
+}
+
 TEST_P(Linear, ManyOutputRows) {
   for (const WeightFormat& format : {kBf16, kAffine8}) {
     Layer layer;

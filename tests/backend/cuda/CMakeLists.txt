@@ -14,7 +14,7 @@ set(emulator_folder ${PROJECT_BINARY_DIR}/tests/emulator)
 set_target_properties(cuda_emulator PROPERTIES
   OUTPUT_NAME cuda SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${emulator_folder} CXX_VISIBILITY_PRESET hidden)
 
-scoria_test(cuda SOURCES cuda_test.cpp LIBRARIES scoria_conformance scoria_cuda)
+scoria_test(cuda SOURCES cuda_test.cpp LIBRARIES scoria_conformance scoria_cuda scoria_devices)
 add_dependencies(cuda_test cuda_emulator)
 # The emulator is slow, so the quick tests leave out the long batches, and sample the kernels for older GPUs.
 set(quick "CudaProgram.*:*/warpgroups:Cuda/Linear.*:*.DecoderMatches*-*.LongRows*:*.BatchSizes/*:*.PromptChunkings/*")

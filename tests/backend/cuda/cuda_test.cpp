@@ -2,6 +2,7 @@
 #include "backend/conformance/conformance.h"
 #include "backend/conformance/seeded_weights.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/devices.h"
 #include "support/errors.h"
 #include "support/scoped_variable.h"
 
@@ -51,7 +52,8 @@ class CudaProgram : public ::testing::Test {
 TEST_F(CudaProgram, SchedulesChangeNoBit) {
   const Transcript expected = play(*open_device(0), graph, script);
   for (const char* changed :
-       {"overlap=0,graphs=0", "product_blocks=1,attention_blocks=9,prefetch_bytes=0,shared_percent=50"}) {
+       {"overlap=0,graphs=0", "product_blocks=1,attention_blocks=9,prefetch_bytes=65536,shared_percent=50",
+        "deep_columns=0"}) {
     const ScopedVariable settings("SCORIA_CUDA", changed);
     EXPECT_TRUE(is_identical(play(*open_device(0), graph, script), expected)) << changed;
   }
@@ -83,6 +85,12 @@ TEST_F(CudaProgram, ALostDeviceIsAnError) {
   const ScopedVariable fault("SCORIA_EMULATOR_FAULT", "lost");
   EXPECT_TRUE(fails_with(ErrorKind::device, "launch failure", [&] { play(*program, script); }));
   program.reset();
+}
+
+TEST_F(CudaProgram, IsChosenBeforeTheCpu) {
+  const std::vector<DeviceDescription> automatic = automatic_devices();
+  const auto cpu = std::ranges::find(automatic, "cpu", &DeviceDescription::id);
+  EXPECT_LT(std::ranges::find(automatic, "cuda:0", &DeviceDescription::id), cpu);
 }
 
 TEST_F(CudaProgram, MissingDevicesAndBadSettingsAreNamed) {

@@ -153,32 +153,38 @@ struct SegmentSummary {
 };
 
 struct DecodeShape {
+  const char* name;
   int tokens;
-  int strips;  // that share each load of the operand
+  int strips;      // that share each load of the operand
+  int warp_bytes;  // of its ring, roughly
+  int blocks;      // that the registers of a multiprocessor hold
 
   // Blocks of weights that each warp has in flight.
   constexpr int depth(const Packing& packing) const {
-    const int fitting = (tokens > 8 ? 7680 : 5120) / packing.most_block_bytes();
-    return fitting < 3 ? 3 : fitting > 12 ? 12 : fitting;
+    const int fitting = warp_bytes / packing.most_block_bytes();
+    return fitting < 3 ? 3 : fitting > 16 ? 16 : fitting;
   }
   constexpr int ring_bytes(const Packing& packing) const {
     return kSegments * depth(packing) * packing.most_block_bytes();
   }
 };
 
-inline constexpr DecodeShape kOneToken{1, 1};
-inline constexpr DecodeShape kFewTokens{8, 2};
-inline constexpr DecodeShape kManyTokens{32, 4};
+// This one runs a single block on each multiprocessor, and leaves room for one of the next kernel.
+inline constexpr DecodeShape kDeepOneToken{"deep", 1, 1, 9216, 2};
+inline constexpr DecodeShape kOneToken{"1", 1, 1, 3840, 4};
+inline constexpr DecodeShape kFewTokens{"8", 8, 2, 5120, 2};
+inline constexpr DecodeShape kManyTokens{"32", 32, 4, 7680, 1};
+inline constexpr int kOneTokenStaticBytes = 8256;  // of shared memory
 
 // Also for decode_operand, which fills `operand` and `summaries`.
 struct DecodeProductArguments {
   const int* row_count;
   PackedMatrix matrix;
   OperandSource source;
-  uint16_t* operand;          // [row][columns]; kOneToken has no use for these two
+  uint16_t* operand;          // [row][columns]; a product for one token has no use for these two
   SegmentSummary* summaries;  // [row][kSegments]
   ProductResult result;
-  // For experts, with kOneToken: result row p is for pair p, which is choice p % chosen of row p / chosen.
+  // For experts, with one token: result row p is for pair p, which is choice p % chosen of row p / chosen.
   Rows routes;
   int chosen;
   int pairs_per_source_row;

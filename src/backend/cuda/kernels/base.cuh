@@ -40,6 +40,18 @@ DEVICE int global_index() {
   return static_cast<int>(blockIdx.x * blockDim.x + threadIdx.x);
 }
 
+// await_inputs(), and whether `index` is below a count of the pass, which is read during the wait.
+DEVICE bool await_row(int index, const int& count) {
+  const int limit = count;
+  await_inputs();
+  return index < limit;
+}
+
+// A step's weights push all constants out of L2. `numbers` may be null.
+DEVICE void prefetch_constant(const float* numbers, int count) {
+  if (numbers != nullptr && thread_index() == 0) prefetch_to_l2(numbers, (count + 3) / 4 * 16);
+}
+
 // An initializer would leave a loop, and a large array would then live in memory instead of registers.
 DEVICE void clear(float& value) {
   value = 0;
@@ -65,14 +77,6 @@ DEVICE bool is_finite(float value) {
 
 DEVICE uint16_t narrow_to_half(float value) {
   return static_cast<uint16_t>(pack_halves(value, 0));
-}
-
-DEVICE uint32_t both_low_halves(uint32_t pair) {
-  return pick_bytes(pair, 0, 0x1010);
-}
-
-DEVICE uint32_t both_high_halves(uint32_t pair) {
-  return pick_bytes(pair, 0, 0x3232);
 }
 
 // Two neighbouring tiles of sums of multiply_tiles(), as its left operand.

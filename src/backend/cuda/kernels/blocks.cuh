@@ -45,10 +45,11 @@ class Block {
   }
 
   // By a whole warp. Both addresses are of the lane's first 16 bytes.
-  static DEVICE void start_copying(std::byte* to, const std::byte* from, int bytes, int lane) {
+  static DEVICE void start_copying(std::byte* to, const std::byte* from, int bytes, int lane,
+                                   bool wanted = true) {
     UNROLLED for (int first = 0; first < kMostBytes; first += 16 * kWarp) {
-      if (first + 16 * kWarp <= packing().code_bytes() || first + 16 * lane < bytes)
-        start_copy(to + first, from + first);
+      const bool exists = first + 16 * kWarp <= packing().code_bytes() || first + 16 * lane < bytes;
+      start_copy_if(wanted && exists, to + first, from + first);
     }
   }
 
@@ -59,6 +60,7 @@ class Block {
       const auto group = load<Words<2>>(block + scales_at);
       scales_[0] = both_low_halves(group[0]);
       scales_[1] = both_high_halves(group[0]);
+      if constexpr (kOddPlace > 0) scales_[1] = multiply_halves(scales_[1], (15U - kOddPlace) * 0x04000400);
       biases_[0] = both_low_halves(group[1]);
       biases_[1] = both_high_halves(group[1]);
     } else if constexpr (kCodes == Codes::floats) {
@@ -76,13 +78,16 @@ class Block {
  private:
   static constexpr int kLowBits = packing().low_bits();
   static constexpr int kHighBits = kBits - kLowBits;
+  // Small codes of odd pairs stay beside those of even ones, which saves a shift. Their scale is divided to
+  // match.
+  static constexpr int kOddPlace = kBits == 2 || kBits == 4 ? kBits : 0;
 
   DEVICE uint32_t weights(int pair) const {
     if constexpr (kCodes == Codes::halves) {
       return low_.moved(pair, 0);
     } else if constexpr (kCodes == Codes::integers) {
       // As it stands, a code is the subnormal f16 of code * 2^-24. The scales make up for that.
-      uint32_t codes = low_.codes(pair, 0);
+      uint32_t codes = low_.codes(pair, pair % 2 * kOddPlace);
       if constexpr (kHighBits > 0) codes |= high_.codes(pair, kLowBits);
       return multiply_add_halves(codes, scales_[pair % 2], biases_[pair % 2]);
     } else {

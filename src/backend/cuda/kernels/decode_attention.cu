@@ -6,17 +6,20 @@ namespace scoria::cuda {
 namespace {
 
 // Keys, values, and for prompt rows also queries.
+template <int kBits>
 DEVICE void append_rows(const AttentionArguments& a) {
   const int row = blockIdx.y;
   const int head = global_index() / kWarp;
   const int stored_heads = a.key.data != nullptr ? 2 * a.kv_heads : 0;
-  await_inputs();
-  if (row >= a.pass.counts->rows) return;
+  if (row == 0) prefetch_norms(a);
+  std::byte* page = a.pass.rows[row].pages[a.kind];
+  const int position = a.pass.rows[row].position;
+  if (!await_row(row, a.pass.counts->rows)) return;
   if (head < stored_heads) {
-    append_head(a, row, head / 2, static_cast<Side>(head % 2));
+    append_head<kBits>(a, row, head / 2, static_cast<Side>(head % 2), page, position);
   } else if (const int query = head - stored_heads; a.prepared_queries != nullptr && query < a.query_heads) {
     uint16_t* prepared = a.prepared_queries + (int64_t{row} * a.query_heads + query) * a.head_size;
-    prepare_query(a, row, query, prepared + (lane_index() ^ (a.swaps_queries ? 1 : 0)), kChunk);
+    prepare_query<kBits>(a, row, query, prepared + (lane_index() ^ (a.swaps_queries ? 1 : 0)), kChunk);
   }
 }
 
@@ -74,10 +77,11 @@ class SplitAttention {
     prepared_row = record_.row;
     for (int task = warp_index(); task < new_queries + (appends ? 2 : 0); task += kSplitPages) {
       if (task < new_queries) {
-        prepare_query(a_, record_.row, first_head_ + task, queries()->place(task, lane_index()),
-                      kDecodeHeads * kChunk);
+        prepare_query<kBits>(a_, record_.row, first_head_ + task, queries()->place(task, lane_index()),
+                             kDecodeHeads * kChunk);
       } else {
-        append_head(a_, record_.row, kv_head_, static_cast<Side>(task - new_queries));
+        append_head<kBits>(a_, record_.row, kv_head_, static_cast<Side>(task - new_queries),
+                           a_.pass.rows[record_.row].pages[a_.kind], record_.position);
       }
     }
     sync_block();
@@ -208,9 +212,11 @@ DEVICE void attend_splits(const AttentionArguments& a) {
     if (split >= splits) return;
     if (const SplitAttention<kBits> coming(a, split); coming.is_visible()) coming.prefetch();
   };
-  // Consecutive splits mostly have the same queries.
-  const auto first = static_cast<int>(blockIdx.y * splits / gridDim.y);
-  const auto end = static_cast<int>((blockIdx.y + 1) * splits / gridDim.y);
+  // Consecutive splits mostly have the same queries. Idle blocks come last, so that the others start early.
+  const int blocks = clamped(splits, 1, static_cast<int>(gridDim.y));
+  const int first = min(static_cast<int>(blockIdx.y) * splits / blocks, splits);
+  const int end = min(static_cast<int>(blockIdx.y + 1) * splits / blocks, splits);
+  if (blockIdx.y == 0) prefetch_norms(a);
   if (first < end) prefetch(first);
   await_inputs();
   int prepared_row = -1;
@@ -224,6 +230,14 @@ struct MergedSums {
   Quad of[kThreads / kWarp][kWarp];
 };
 
+// Whose loads are in flight together.
+struct SomePartials {
+  static constexpr int kCount = 6;
+
+  Quad sums[kCount];
+  Vector<float, 2> tails[kCount];
+};
+
 // A block takes up to 128 numbers of one head of one row. Warp w adds splits w, w + 8 and so on.
 DEVICE void merge_splits(const AttentionArguments& a) {
   constexpr int kWarps = kThreads / kWarp;
@@ -235,22 +249,34 @@ DEVICE void merge_splits(const AttentionArguments& a) {
   const KeyRange keys = causal_keys(record.position, a.window);
   const int first = record.first_split[a.kind] + keys.first / kSplitKeys;
   const int last = record.first_split[a.kind] + keys.last / kSplitKeys;
+  if (blockIdx.x == 0) prefetch_constant(a.sinks, a.query_heads);
   await_inputs();
   const auto partial = [&](int split) {
     return a.partials + (int64_t{split} * a.query_heads + head) * (a.head_size + kPartialTail);
   };
+  SomePartials some;
+  const auto read = [&](int from) {
+    UNROLLED for (int n = 0; n < SomePartials::kCount; ++n) {
+      const float* split = partial(min(from + n * kWarps, last));
+      some.tails[n] = load<Vector<float, 2>>(split + a.head_size);
+      some.sums[n] = load<Quad>(split + min(column, a.head_size));
+    }
+  };
+  read(first + warp_index());
   float largest = kNoScore;
   for (int split = first + thread_index(); split <= last; split += kThreads)
     largest = fmaxf(largest, partial(split)[a.head_size]);
   largest = reduce_block<kThreads>(largest, Largest());
   Quad sum{};
   float total = 0;
-  UNROLLED_4 for (int split = first + warp_index(); split <= last; split += kWarps) {
-    const Quad tail = load<Quad>(partial(split) + a.head_size);
-    const Quad part = load<Quad>(partial(split) + min(column, a.head_size));
-    const float share = fast_exp2(tail[0] - largest);
-    total = fmaf(share, tail[1], total);
-    UNROLLED for (int i = 0; i < 4; ++i) sum[i] = fmaf(share, part[i], sum[i]);
+  ROLLED for (int from = first + warp_index(); from <= last;) {
+    UNROLLED for (int n = 0; n < SomePartials::kCount; ++n, from += kWarps) {
+      if (from > last) continue;
+      const float share = fast_exp2(some.tails[n][0] - largest);
+      total = fmaf(share, some.tails[n][1], total);
+      UNROLLED for (int i = 0; i < 4; ++i) sum[i] = fmaf(share, some.sums[n][i], sum[i]);
+    }
+    if (from <= last) read(from);
   }
   auto& sums = shared<MergedSums>().of;
   sums[warp_index()][lane_index()] = sum;
@@ -267,7 +293,9 @@ DEVICE void merge_splits(const AttentionArguments& a) {
 
 }  // namespace
 
-SCORIA_KERNEL(append_kv, AttentionArguments, kThreads, 4, append_rows)
+SCORIA_KERNEL(append_kv_16, AttentionArguments, kThreads, 4, append_rows<16>)
+SCORIA_KERNEL(append_kv_8, AttentionArguments, kThreads, 4, append_rows<8>)
+SCORIA_KERNEL(append_kv_4, AttentionArguments, kThreads, 4, append_rows<4>)
 SCORIA_KERNEL(decode_attention_16, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<16>)
 SCORIA_KERNEL(decode_attention_8, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<8>)
 SCORIA_KERNEL(decode_attention_4, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<4>)

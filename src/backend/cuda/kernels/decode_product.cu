@@ -13,32 +13,47 @@ struct Segment {
   int first;
   int count;
 
-  DEVICE explicit Segment(int column_blocks)
-      : first(warp_index() * column_blocks / kSegments),
-        count((warp_index() + 1) * column_blocks / kSegments - first) {}
+  DEVICE explicit Segment(int column_blocks) : Segment(column_blocks, uniform(warp_index())) {}
+  DEVICE Segment(int column_blocks, int warp)
+      : first(warp * column_blocks / kSegments), count((warp + 1) * column_blocks / kSegments - first) {}
 };
 
-// Narrows the warp's segment of one row. A block is stored as the first 8 columns of each of the four lanes
-// that read it, then their last 8.
+// Awaits the input, and narrows the warp's segment of one row. A block is stored as the first 8 columns of
+// each of the four lanes that read it, then their last 8.
+template <int kQuads>
+DEVICE SegmentSummary prepare_in_pieces(const OperandSource& source, int row, const Segment& segment,
+                                        uint16_t* operand) {
+  constexpr int kStep = 4 * kWarp;
+  const int end = (segment.first + segment.count) * kBlockColumns;
+  OperandShare<kQuads> share(source,
+                             {segment.first * kBlockColumns + 4 * lane_index(), end, kStep, kQuads * kStep});
+  await_inputs();
+  const Extent extent = share.measure(source.input[row]);
+  const HalfScale scale = half_scale_for(reduce_lanes(extent.largest, Largest()));
+  const float squares = reduce_lanes(extent.squares, Sum());
+  share.each_piece(source.input[row], [&](int first, const auto& piece) {
+    uint16_t* place = operand + ((first & ~0x38) | (first & 0x08) << 2 | (first & 0x30) >> 1);
+    UNROLLED for (int n = 0; n < kQuads; ++n) {
+      if (first + n * kStep < end) store(place + n * kStep, piece.narrowed(n, scale.up));
+    }
+  });
+  return {scale.down, squares};
+}
+
+template <bool kHasRegisters>
 DEVICE SegmentSummary prepare_segment(const OperandSource& source, int row, const Segment& segment,
                                       uint16_t* operand) {
-  const int first = segment.first * kBlockColumns + 4 * lane_index();
-  const int end = (segment.first + segment.count) * kBlockColumns;
-  const Extent extent = measure(source, source.input[row], first, end, 4 * kWarp);
-  const HalfScale scale = half_scale_for(reduce_lanes(extent.largest, Largest()));
-  UNROLLED_4 for (int column = first; column < end; column += 4 * kWarp) {
-    const int place = (column & ~0x38) | (column & 0x08) << 2 | (column & 0x30) >> 1;
-    store(operand + place, narrowed(source, source.input[row], column, scale.up));
-  }
-  return {scale.down, reduce_lanes(extent.squares, Sum())};
+  if (kHasRegisters && segment.count > 8 && source.norm.weight == nullptr)
+    return prepare_in_pieces<12>({.input = source.input, .columns = source.columns}, row, segment, operand);
+  return prepare_in_pieces<4>(source, row, segment, operand);
 }
 
 DEVICE void prepare_operand(const DecodeProductArguments& a) {
   const int row = blockIdx.x;
-  await_inputs();
-  if (row >= *a.row_count) return;
+  if (row >= *a.row_count) return await_inputs();
   uint16_t* operand = a.operand + int64_t{row} * a.matrix.column_blocks * kBlockColumns;
-  const SegmentSummary summary = prepare_segment(a.source, row, Segment(a.matrix.column_blocks), operand);
+  const SegmentSummary summary =
+      prepare_segment<true>(a.source, row, Segment(a.matrix.column_blocks), operand);
   if (lane_index() == 0) a.summaries[row * kSegments + warp_index()] = summary;
 }
 
@@ -78,10 +93,9 @@ class WeightStream {
 
  private:
   DEVICE void refill() {
-    if (strips_left_ > 0) {
-      const uint32_t offset = kStrips == 1 ? 0 : min(strip_, strips_left_ - 1) * strip_bytes_;
-      Weights::start_copying(ring_ + slot_ + 16 * lane_index(), coming_ + offset, block_bytes_, lane_index());
-    }
+    const uint32_t offset = kStrips == 1 ? 0 : clamped(strips_left_ - 1, 0, strip_) * strip_bytes_;
+    Weights::start_copying(ring_ + slot_ + 16 * lane_index(), coming_ + offset, block_bytes_, lane_index(),
+                           strips_left_ > 0);
     close_copy_group();
     if (kStrips == 1 || ++strip_ == kStrips) advance();
     slot_ = slot_ == (kDepth - 1) * Weights::kMostBytes ? 0 : slot_ + Weights::kMostBytes;
@@ -91,9 +105,8 @@ class WeightStream {
     strip_ = 0;
     const bool ends_group = --blocks_left_ == 0;
     coming_ += ends_group ? jump_bytes_ : block_bytes_;
-    if (!ends_group) return;
-    blocks_left_ = segment_blocks_;
-    strips_left_ -= kStrips;
+    blocks_left_ = ends_group ? segment_blocks_ : blocks_left_;
+    strips_left_ -= ends_group ? kStrips : 0;
   }
 
   std::byte* const ring_;
@@ -114,7 +127,11 @@ DEVICE void prefetch_weights(const DecodeProductArguments& a, int expert, StripR
   const int64_t strip_bytes = a.matrix.column_blocks * a.matrix.packing.block_bytes();
   const int64_t all_bytes = (strips.end - strips.first) * strip_bytes;
   const int bytes = all_bytes < a.prefetch_bytes ? static_cast<int>(all_bytes) : a.prefetch_bytes;
-  const std::byte* first = a.matrix.blocks + (expert * a.matrix.strips + strips.first) * strip_bytes;
+  const int first_strip = expert * a.matrix.strips + strips.first;
+  const std::byte* first = a.matrix.blocks + first_strip * strip_bytes;
+  const int rows = (strips.end - strips.first) * kStripRows;
+  prefetch_constant(a.matrix.row_scales + first_strip * kStripRows, rows);
+  if (a.result.biases != nullptr) prefetch_constant(a.result.biases + first_strip * kStripRows, rows);
   if (lane_index() != 0) return;
   for (int at = warp_index() * kPieceBytes; at < bytes; at += kSegments * kPieceBytes) {
     prefetch_to_l2(first + at, min(kPieceBytes, bytes - at));
@@ -131,48 +148,65 @@ struct Partials {
   SegmentSummary summaries[kTokens][kSegments];
 };
 
+static_assert(sizeof(Partials<1>) == kOneTokenStaticBytes);
+
 struct Tokens {
   int first;  // among the result's rows
   int count;
   int expert;
 };
 
-// Adds up and writes `count` strips from `first_strip` on.
+// Adds up and writes the strips that Partials holds. What that needs from memory is asked for before they are
+// multiplied.
 template <int kTokens>
-DEVICE void finish_strips(const DecodeProductArguments& a, const Tokens& tokens, int first_strip, int count) {
-  using Held = Partials<kTokens>;
-  const Held& partials = shared<Held>();
-  const ProductResult& result = a.result;
-  const int row = thread_index() % kStripRows;
-  sync_block();
-  float values[Held::kValues];
-  float* places[Held::kValues];
-  UNROLLED for (int i = 0; i < Held::kValues; ++i) {
-    const int index = (i * kThreads + thread_index()) / kStripRows;
-    const int strip = min(index / kTokens, count - 1);
-    const int token = min(index % kTokens, tokens.count - 1);
-    const RowTerms<1> terms(a.matrix, result, tokens.expert * a.matrix.strips + first_strip + strip, row);
-    const int column = result_column(result, first_strip + strip, row);
-    const bool writes =
-        index == strip * kTokens + token && column < result.width && !(result.is_gated && row < 8);
-    const float residual =
-        writes && result.residual.data != nullptr ? result.residual[tokens.first + token][column] : 0;
-    float sum = 0;
-    float squares = 0;
-    UNROLLED for (int segment = 0; segment < kSegments; ++segment) {
-      sum = fmaf(partials.sums[segment][strip][token][row], partials.summaries[token][segment].scale, sum);
-      squares += partials.summaries[token][segment].squares;
+class Finisher {
+ public:
+  // For the first of `strips`.
+  DEVICE void prepare(const DecodeProductArguments& a, const Tokens& tokens, StripRange strips) {
+    const ProductResult& result = a.result;
+    const int row = thread_index() % kStripRows;
+    UNROLLED for (int i = 0; i < Held::kValues; ++i) {
+      const int strip = min(strips.first + strip_of(i), strips.end - 1);
+      const int token = tokens.first + token_of(i);
+      const int column = result_column(result, strip, row);
+      const bool writes = strip == strips.first + strip_of(i) && token_of(i) < tokens.count &&
+                          column < result.width && !(result.is_gated && row < 8);
+      terms_[i] = {a.matrix, result, tokens.expert * a.matrix.strips + strip, row};
+      residuals_[i] = writes && result.residual.data != nullptr ? result.residual[token][column] : 0;
+      places_[i] = writes ? result.output[token] + column : nullptr;
     }
-    float value = terms.apply({sum}, norm_factor(a.source, squares))[0];
-    if (result.is_gated) value = gate_by(shuffle_xor(value, 8), value, result.activation);
-    values[i] = value + residual;
-    places[i] = writes ? result.output[tokens.first + token] + column : nullptr;
   }
-  UNROLLED for (int i = 0; i < Held::kValues; ++i) {
-    if (places[i] != nullptr) *places[i] = values[i];
+
+  // A thread with no place to write reads whatever shared memory holds.
+  DEVICE void finish(const DecodeProductArguments& a) const {
+    const Held& partials = shared<Held>();
+    sync_block();
+    UNROLLED for (int i = 0; i < Held::kValues; ++i) {
+      const SegmentSummary* summaries = partials.summaries[token_of(i)];
+      float sum = 0;
+      float squares = 0;
+      UNROLLED for (int segment = 0; segment < kSegments; ++segment) {
+        sum = fmaf(partials.sums[segment][strip_of(i)][token_of(i)][thread_index() % kStripRows],
+                   summaries[segment].scale, sum);
+        squares += summaries[segment].squares;
+      }
+      float value = terms_[i].apply({sum}, norm_factor(a.source, squares))[0];
+      if (a.result.is_gated) value = gate_by(shuffle_xor(value, 8), value, a.result.activation);
+      if (places_[i] != nullptr) *places_[i] = value + residuals_[i];
+    }
+    sync_block();
   }
-  sync_block();
-}
+
+ private:
+  using Held = Partials<kTokens>;
+
+  static DEVICE int strip_of(int value) { return (value * kThreads + thread_index()) / kStripRows / kTokens; }
+  static DEVICE int token_of(int value) { return (value * kThreads + thread_index()) / kStripRows % kTokens; }
+
+  RowTerms<1> terms_[Held::kValues];
+  float residuals_[Held::kValues];
+  float* places_[Held::kValues];
+};
 
 // A lane's 16 columns of one block, for its token in each tile of eight.
 template <int kTiles>
@@ -209,8 +243,9 @@ DEVICE void hold(const float (&sums)[kTiles][4], int place) {
   }
 }
 
-// Sets each lane's rows of the operand, and the summaries. With one token the operand is made here.
-template <int kTokens, int kTiles>
+// Awaits the input. Then sets each lane's rows of the operand, and the summaries. With one token the operand
+// is made here.
+template <int kTokens, bool kHasRegisters, int kTiles>
 DEVICE void find_operand(const DecodeProductArguments& a, const Tokens& tokens, const Segment& segment,
                          std::byte* own_operand, const uint16_t* (&rows)[kTiles]) {
   auto& summaries = shared<Partials<kTokens>>().summaries;
@@ -219,11 +254,12 @@ DEVICE void find_operand(const DecodeProductArguments& a, const Tokens& tokens, 
   if constexpr (kTokens == 1) {
     auto* operand = reinterpret_cast<uint16_t*>(own_operand);
     const SegmentSummary summary =
-        prepare_segment(a.source, tokens.first / a.pairs_per_source_row, segment, operand);
+        prepare_segment<kHasRegisters>(a.source, tokens.first / a.pairs_per_source_row, segment, operand);
     if (lane == 0) summaries[0][warp_index()] = summary;
     sync_warp();
     rows[0] = operand + start;
   } else {
+    await_inputs();
     if (lane < tokens.count)
       summaries[lane][warp_index()] = a.summaries[(tokens.first + lane) * kSegments + warp_index()];
     UNROLLED for (int tile = 0; tile < kTiles; ++tile) {
@@ -233,16 +269,17 @@ DEVICE void find_operand(const DecodeProductArguments& a, const Tokens& tokens, 
   }
 }
 
-template <typename Weights, int kTokens, int kStrips>
+template <typename Weights, const DecodeShape& kShapeOnHost>
 DEVICE void multiply(const DecodeProductArguments& a) {
-  constexpr DecodeShape kShape{kTokens, kStrips};
+  constexpr DecodeShape kShape = kShapeOnHost;
+  constexpr int kTokens = kShape.tokens;
+  constexpr int kStrips = kShape.strips;
   constexpr int kTiles = (kTokens + 7) / 8;
   constexpr int kHeldStrips = Partials<kTokens>::kStrips;
   Tokens tokens{.first = static_cast<int>(blockIdx.y) * kTokens};
   tokens.count = min(kTokens, *a.row_count * a.chosen - tokens.first);
   // Weights are on their way before the input is ready, unless the input chooses them.
-  const bool awaits_first = tokens.count <= 0 || a.routes.data != nullptr;
-  if (awaits_first) {
+  if (tokens.count <= 0 || a.routes.data != nullptr) {
     await_inputs();
     if (tokens.count <= 0) return;
     tokens.expert = static_cast<int>(a.routes[tokens.first / a.chosen][tokens.first % a.chosen]);
@@ -255,22 +292,31 @@ DEVICE void multiply(const DecodeProductArguments& a) {
   WeightStream<Weights, kStrips, kShape.depth(Weights::packing())> stream(a.matrix, tokens.expert, strips,
                                                                           segment);
   prefetch_weights(a, tokens.expert, strips);
-  if (!awaits_first) await_inputs();
 
   const uint16_t* rows[kTiles];
-  find_operand<kTokens>(a, tokens, segment, dynamic_shared() + kShape.ring_bytes(Weights::packing()), rows);
+  find_operand<kTokens, kShape.blocks <= 2>(a, tokens, segment,
+                                            dynamic_shared() + kShape.ring_bytes(Weights::packing()), rows);
   OperandBlock<kTiles> coming;
   if (kTokens > 1 && segment.count > 0) coming.read(rows, 0);
+  Finisher<kTokens> finisher;
+  finisher.prepare(a, tokens, strips);
   int held = 0;
   for (int group = strips.first; group < strips.end; group += kStrips) {
     float sums[kStrips][kTiles][4];
     clear(sums);
-    ROLLED for (int block = 0; block < segment.count; ++block) {
+    if constexpr (kTokens > 1) {
       // An operand in global memory is read a block ahead.
-      if (kTokens == 1) coming.read(rows, block);
-      const OperandBlock<kTiles> operand = coming;
-      if (kTokens > 1) coming.read(rows, block + 1 == segment.count ? 0 : block + 1);
-      UNROLLED for (int strip = 0; strip < kStrips; ++strip) operand.multiply(stream.next(), sums[strip]);
+      ROLLED for (int block = 0; block < segment.count; ++block) {
+        const OperandBlock<kTiles> operand = coming;
+        coming.read(rows, block + 1 == segment.count ? 0 : block + 1);
+        UNROLLED for (int strip = 0; strip < kStrips; ++strip) operand.multiply(stream.next(), sums[strip]);
+      }
+    } else {
+      static_assert(kStrips == 1);
+      UNROLLED_2 for (int block = 0; block < segment.count; ++block) {
+        coming.read(rows, block);
+        coming.multiply(stream.next(), sums[0]);
+      }
     }
     constexpr int kAtOnce = kStrips < kHeldStrips ? kStrips : kHeldStrips;
     UNROLLED for (int first = 0; first < kStrips; first += kAtOnce) {
@@ -279,7 +325,8 @@ DEVICE void multiply(const DecodeProductArguments& a) {
       UNROLLED for (int i = 0; i < kAtOnce; ++i) hold<kTokens>(sums[first + i], held + i);
       held += end - (group + first);
       if (held < kHeldStrips && end < strips.end) continue;
-      finish_strips<kTokens>(a, tokens, end - held, held);
+      finisher.finish(a);
+      if (end < strips.end) finisher.prepare(a, tokens, {end, strips.end});
       held = 0;
     }
   }
@@ -287,16 +334,17 @@ DEVICE void multiply(const DecodeProductArguments& a) {
 
 }  // namespace
 
-SCORIA_KERNEL(decode_operand, DecodeProductArguments, kThreads, 1, prepare_operand)
+SCORIA_KERNEL(decode_operand, DecodeProductArguments, kThreads, 2, prepare_operand)
 
-// With one token, the blocks of two successive kernels share a multiprocessor.
-#define SCORIA_DECODE_PRODUCT(name, Weights, shape, blocks) \
-  SCORIA_KERNEL(name, DecodeProductArguments, kThreads, blocks, multiply<Weights, shape.tokens, shape.strips>)
-#define SCORIA_DECODE_PRODUCTS(name, codes, bits)                     \
-  using name = Block<Codes::codes, bits>;                             \
-  SCORIA_DECODE_PRODUCT(decode_product_1_##name, name, kOneToken, 4)  \
-  SCORIA_DECODE_PRODUCT(decode_product_8_##name, name, kFewTokens, 2) \
-  SCORIA_DECODE_PRODUCT(decode_product_32_##name, name, kManyTokens, 1)
+#define SCORIA_DECODE_PRODUCT(name, Weights, shape)                                                \
+  SCORIA_KERNEL(decode_product_##name##_##Weights, DecodeProductArguments, kThreads, shape.blocks, \
+                multiply<Weights, shape>)
+#define SCORIA_DECODE_PRODUCTS(name, codes, bits)  \
+  using name = Block<Codes::codes, bits>;          \
+  SCORIA_DECODE_PRODUCT(deep, name, kDeepOneToken) \
+  SCORIA_DECODE_PRODUCT(1, name, kOneToken)        \
+  SCORIA_DECODE_PRODUCT(8, name, kFewTokens)       \
+  SCORIA_DECODE_PRODUCT(32, name, kManyTokens)
 SCORIA_EACH_PACKING(SCORIA_DECODE_PRODUCTS)
 
 }  // namespace scoria::cuda

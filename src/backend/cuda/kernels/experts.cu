@@ -12,8 +12,9 @@ struct Ranks {
 DEVICE void route_row(const RouteArguments& a) {
   const int row = blockIdx.y;
   const int lane = lane_index();
-  await_inputs();
-  if (row >= *a.row_count) return;
+  prefetch_constant(a.choice_biases, a.experts);
+  prefetch_constant(a.expert_factors, a.experts);
+  if (!await_row(row, *a.row_count)) return;
   const float* scores = a.scores[row];
   auto& ranks = shared<Ranks>().of;  // each lane has its own entries; 0 marks an expert that is taken
   float largest = -INFINITY;
@@ -102,8 +103,7 @@ DEVICE void group_pairs(const GroupRoutesArguments& a) {
 DEVICE void mix_parts(const MixExpertsArguments& a) {
   const int row = blockIdx.y;
   const int column = 4 * global_index();
-  await_inputs();
-  if (row >= *a.row_count || column >= a.width) return;
+  if (!await_row(row, *a.row_count) || column >= a.width) return;
   const Quad residual = a.residual.data != nullptr ? load<Quad>(a.residual[row] + column) : Quad{};
   Quad sum{};
   UNROLLED_4 for (int choice = 0; choice < a.chosen; ++choice) {

@@ -8,6 +8,7 @@
 #define DEVICE __device__ __forceinline__
 #define DEVICE_OUTLINED inline __device__ __noinline__
 #define UNROLLED _Pragma("unroll")
+#define UNROLLED_2 _Pragma("unroll 2")
 #define UNROLLED_4 _Pragma("unroll 4")
 #define ROLLED _Pragma("unroll 1")
 
@@ -86,6 +87,11 @@ DEVICE T shuffle_xor(T value, int lanes) {
   return __shfl_xor_sync(kAllLanes, value, lanes);
 }
 
+// Tells the compiler that all lanes have the same value, so that branches on it cannot split the warp.
+DEVICE int uniform(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
 DEVICE uint32_t largest_in_warp(uint32_t value) {
   return __reduce_max_sync(kAllLanes, value);
 }
@@ -106,6 +112,14 @@ DEVICE void prefetch_to_l2([[maybe_unused]] const void* from, [[maybe_unused]] i
 DEVICE void start_copy(void* to, const void* from) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(to)),
                "l"(__cvta_generic_to_global(from))
+               : "memory");
+}
+
+// The same, without a branch.
+DEVICE void start_copy_if(bool wanted, void* to, const void* from) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.cg.shared.global [%0], [%1], 16;}" ::"r"(
+                   shared_address(to)),
+               "l"(__cvta_generic_to_global(from)), "r"(int{wanted})
                : "memory");
 }
 
@@ -131,6 +145,17 @@ DEVICE float widen_half(uint16_t bits) {
   float value;
   asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
   return value;
+}
+
+// In this form they cost nothing before arithmetic on halves.
+DEVICE uint32_t both_low_halves(uint32_t pair) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+  return pair;
+}
+
+DEVICE uint32_t both_high_halves(uint32_t pair) {
+  asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
+  return pair;
 }
 
 DEVICE uint32_t multiply_halves(uint32_t left, uint32_t right) {

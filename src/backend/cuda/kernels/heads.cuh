@@ -5,34 +5,71 @@
 
 namespace scoria::cuda {
 
+// What a lane needs for some chunks of a head. The loads are in flight together.
+struct RawChunks {
+  static constexpr int kCount = 4;
+
+  float own[kCount];
+  float partners[kCount];  // in the rotation
+  float own_weights[kCount];
+  float partner_weights[kCount];
+  Turn turns[kCount];
+
+  // The last chunk stands in for those beyond it.
+  static DEVICE int index(int chunk, int size) { return min(chunk * kChunk, size - kChunk) + lane_index(); }
+
+  DEVICE void read(const float* head, int size, const Norm& norm, Turns table, int first) {
+    const auto partner = [&](int i) {
+      return i < table.pairs ? i + table.pairs : i < 2 * table.pairs ? i - table.pairs : i;
+    };
+    UNROLLED for (int n = 0; n < kCount; ++n) {
+      const int i = index(first + n, size);
+      own[n] = head[i];
+      partners[n] = head[partner(i)];
+      own_weights[n] = norm.weight != nullptr ? norm.weight[i] : 1;
+      partner_weights[n] = norm.weight != nullptr ? norm.weight[partner(i)] : 1;
+      turns[n] = i < 2 * table.pairs ? table.table[min(i, partner(i))] : Turn{};
+    }
+  }
+};
+
 // Calls take(chunk, number). `turns` are the row's.
 template <typename Take>
 DEVICE void prepare_head(const float* head, int size, const Norm& norm, Turns turns, Take take) {
+  constexpr int kAtOnce = RawChunks::kCount;
+  RawChunks raw;
+  raw.read(head, size, norm, turns, 0);
   float factor = 1;
   if (norm.weight != nullptr) {
     float squares = 0;
-    UNROLLED_4 for (int i = lane_index(); i < size; i += kChunk) squares = fmaf(head[i], head[i], squares);
+    UNROLLED for (int n = 0; n < kAtOnce; ++n) squares =
+        n * kChunk < size ? fmaf(raw.own[n], raw.own[n], squares) : squares;
+    UNROLLED_4 for (int i = kAtOnce * kChunk + lane_index(); i < size; i += kChunk) squares =
+        fmaf(head[i], head[i], squares);
     factor = inverse_root_mean(reduce_lanes(squares, Sum()), size, norm.epsilon);
   }
-  const auto normed = [&](int i) {
-    return norm.weight != nullptr ? head[i] * factor * norm.weight[i] : head[i];
-  };
-  constexpr int kAtOnce = 4;  // chunks whose loads are in flight together
-  for (int first = 0; first < size / kChunk; first += kAtOnce) {
+  ROLLED for (int first = 0; first * kChunk < size; first += kAtOnce) {
     float numbers[kAtOnce];
     UNROLLED for (int n = 0; n < kAtOnce; ++n) {
-      const int i = min((first + n) * kChunk, size - kChunk) + lane_index();
-      numbers[n] = normed(i);
-      if (i >= 2 * turns.pairs) continue;
-      const bool leads = i < turns.pairs;
-      const Turn turn = turns.table[leads ? i : i - turns.pairs];
-      const float partner = normed(leads ? i + turns.pairs : i - turns.pairs);
-      numbers[n] = fmaf(numbers[n], turn.cosine, partner * (leads ? -turn.sine : turn.sine));
+      const int i = RawChunks::index(first + n, size);
+      const float own = raw.own[n] * factor * raw.own_weights[n];
+      const float partner = raw.partners[n] * factor * raw.partner_weights[n];
+      const Turn turn = raw.turns[n];
+      numbers[n] = i < 2 * turns.pairs
+                       ? fmaf(own, turn.cosine, partner * (i < turns.pairs ? -turn.sine : turn.sine))
+                       : own;
     }
+    if ((first + kAtOnce) * kChunk < size) raw.read(head, size, norm, turns, first + kAtOnce);
     UNROLLED for (int n = 0; n < kAtOnce; ++n) {
       if ((first + n) * kChunk < size) take(first + n, numbers[n]);
     }
   }
+}
+
+DEVICE void prefetch_norms(const AttentionArguments& a) {
+  prefetch_constant(a.query_norm.weight, a.head_size);
+  prefetch_constant(a.key_norm.weight, a.head_size);
+  prefetch_constant(a.value_norm.weight, a.head_size);
 }
 
 DEVICE Turns turns_of(const AttentionArguments& a, int row) {
@@ -40,24 +77,26 @@ DEVICE Turns turns_of(const AttentionArguments& a, int row) {
 }
 
 // In f16. The lane's number of the first chunk goes to `to`, and each next one `chunk_stride` further.
+template <int kKvBits>
 DEVICE void prepare_query(const AttentionArguments& a, int row, int head, uint16_t* to, int chunk_stride) {
   prepare_head(a.query[row] + head * a.head_size, a.head_size, a.query_norm, turns_of(a, row),
                [&](int chunk, float number) {
-                 to[chunk * chunk_stride] = narrow_to_half(a.kv_bits == 16 ? number : mix(number));
+                 to[chunk * chunk_stride] = narrow_to_half(kKvBits == 16 ? number : mix(number));
                });
 }
 
-DEVICE void append_head(const AttentionArguments& a, int row, int kv_head, Side side) {
-  const RowRecord& record = a.pass.rows[row];
-  std::byte* sheets = record.pages[a.kind] + head_offset(a, kv_head, side);
-  const int key = record.position % kPageKeys;
-  const int bits = code_bits(a.kv_bits, side);
+// `page` holds the row's `position`.
+template <int kKvBits>
+DEVICE void append_head(const AttentionArguments& a, int row, int kv_head, Side side, std::byte* page,
+                        int position) {
+  const int bits = code_bits(kKvBits, side);
   const bool is_key = side == Side::keys;
-  prepare_head(
-      (is_key ? a.key : a.value)[row] + kv_head * a.head_size, a.head_size,
-      is_key ? a.key_norm : a.value_norm, is_key ? turns_of(a, row) : Turns{}, [&](int chunk, float number) {
-        write_chunk(sheets + chunk * sheet_bytes(bits), bits, key, bits == 16 ? number : mix(number));
-      });
+  prepare_head((is_key ? a.key : a.value)[row] + kv_head * a.head_size, a.head_size,
+               is_key ? a.key_norm : a.value_norm, is_key ? turns_of(a, row) : Turns{},
+               [&](int chunk, float number) {
+                 write_chunk(page + head_offset(a, kv_head, side) + chunk * sheet_bytes(bits), bits,
+                             position % kPageKeys, bits == 16 ? number : mix(number));
+               });
 }
 
 // Two left operands of multiply_tiles(), which together cover a chunk of 16 rows. Lane 4g + t has numbers

@@ -7,25 +7,26 @@ namespace {
 // A block's columns are stored in the order in which the matrix instruction meets the packed weights.
 DEVICE void prepare_operand(const PrefillProductArguments& a) {
   const int row = blockIdx.x;
-  await_inputs();
-  if (row >= *a.row_count * a.chosen / a.pairs_per_source_row) return;
   const int end = a.matrix.column_blocks * kBlockColumns;
+  const int step = thread_index() % 4;
+  OperandShare<4> share(
+      a.source, {thread_index() / 4 * kBlockColumns + 4 * step, end, kLaneColumns, kLaneColumns * kThreads});
+  if (!await_row(row * a.pairs_per_source_row / a.chosen, *a.row_count)) return;
   const float* input = a.source.input[row];
-  const Extent extent = measure(a.source, input, 4 * thread_index(), end, 4 * kThreads);
+  const Extent extent = share.measure(input);
   const HalfScale scale = half_scale_for(reduce_block<kThreads>(extent.largest, Largest()));
   const float squares = reduce_block<kThreads>(extent.squares, Sum());
   if (thread_index() == 0) a.token_scales[row] = scale.down * norm_factor(a.source, squares);
-  for (int place = kLaneColumns * thread_index(); place < end; place += kLaneColumns * kThreads) {
-    const int step = place % kBlockColumns / kLaneColumns;
+  share.each_piece(input, [&](int first, const auto& piece) {
     Words<4> halves[2];
     UNROLLED for (int t = 0; t < 4; ++t) {
-      const Words<2> quad = narrowed(a.source, input, place + (t - step) * kLaneColumns + 4 * step, scale.up);
+      const Words<2> quad = piece.narrowed(t, scale.up);
       halves[0][t] = quad[0];
       halves[1][t] = quad[1];
     }
-    UNROLLED for (int half = 0; half < 2; ++half)
-        store(a.operand + int64_t{row} * end + place + 8 * half, halves[half]);
-  }
+    uint16_t* place = a.operand + int64_t{row} * end + first + step * (kLaneColumns - 4);
+    UNROLLED for (int half = 0; half < 2; ++half) store(place + 8 * half, halves[half]);
+  });
 }
 
 template <typename Weights>

@@ -11,31 +11,89 @@ struct Extent {
   float squares = 0;  // before them
 };
 
-DEVICE Quad weighted(const OperandSource& source, Quad quad, int column) {
-  if (source.norm.weight == nullptr) return quad;
-  const Quad weights = load_quad(source.norm.weight, column, source.columns);
-  UNROLLED for (int i = 0; i < 4; ++i) quad[i] *= weights[i];
-  return quad;
-}
+// The quads of a row that one thread takes, in pieces.
+struct QuadPattern {
+  int first;
+  int end;
+  int quad_step;
+  int piece_step;
+};
 
-// Of the quads at `first`, `first + step` and so on.
-DEVICE Extent measure(const OperandSource& source, const float* row, int first, int end, int step) {
-  Extent extent;
-  UNROLLED_4 for (int column = first; column < end; column += step) {
-    const Quad quad = load_quad(row, column, source.columns);
-    const Quad values = weighted(source, quad, column);
-    UNROLLED for (int i = 0; i < 4; ++i) {
-      extent.squares = fmaf(quad[i], quad[i], extent.squares);
-      extent.largest = fmaxf(extent.largest, fabsf(values[i]));
+// Those quads, times the norm's weights. A piece's loads are in flight together, since a branch between them
+// would make each wait for the last. The first piece stays in registers, and its weights are read before the
+// input exists.
+template <int kQuads>
+class OperandShare {
+ public:
+  struct Piece {
+    Quad quads[kQuads];
+
+    DEVICE Words<2> narrowed(int index, float up) const {
+      const Quad& quad = quads[index];
+      return {pack_halves(quad[0] * up, quad[1] * up), pack_halves(quad[2] * up, quad[3] * up)};
     }
-  }
-  return extent;
-}
+  };
 
-DEVICE Words<2> narrowed(const OperandSource& source, const float* row, int column, float up) {
-  const Quad values = weighted(source, load_quad(row, column, source.columns), column);
-  return {pack_halves(values[0] * up, values[1] * up), pack_halves(values[2] * up, values[3] * up)};
-}
+  DEVICE OperandShare(const OperandSource& source, const QuadPattern& pattern)
+      : source_(source),
+        pattern_(pattern),
+        filled_(min(pattern.end, source.columns)),
+        held_(weights_at(pattern.first)) {}
+
+  DEVICE Extent measure(const float* row) {
+    Extent extent;
+    held_ = weighted(row, pattern_.first, held_, extent);
+    ROLLED for (int first = second_piece(); first < pattern_.end; first += pattern_.piece_step)
+        weighted(row, first, weights_at(first), extent);
+    return extent;
+  }
+
+  // Calls visit(first column, piece), after measure().
+  template <typename Visit>
+  DEVICE void each_piece(const float* row, Visit visit) const {
+    if (pattern_.first < pattern_.end) visit(pattern_.first, held_);
+    Extent unused;
+    ROLLED for (int first = second_piece(); first < pattern_.end; first += pattern_.piece_step)
+        visit(first, weighted(row, first, weights_at(first), unused));
+  }
+
+ private:
+  DEVICE int second_piece() const { return pattern_.first + pattern_.piece_step; }
+
+  // A quad beyond the row's end is replaced by its first.
+  DEVICE Piece read(const float* row, int first) const {
+    Piece piece;
+    UNROLLED for (int n = 0; n < kQuads; ++n) {
+      const int column = first + n * pattern_.quad_step;
+      piece.quads[n] = load<Quad>(row + (column < filled_ ? column : 0));
+    }
+    return piece;
+  }
+
+  DEVICE Piece weights_at(int first) const {
+    Piece piece;
+    UNROLLED for (int n = 0; n < kQuads; ++n) piece.quads[n] = {1, 1, 1, 1};
+    if (source_.norm.weight != nullptr) piece = read(source_.norm.weight, first);
+    return piece;
+  }
+
+  DEVICE Piece weighted(const float* row, int first, const Piece& weights, Extent& extent) const {
+    Piece piece = read(row, first);
+    UNROLLED for (int i = 0; i < 4 * kQuads; ++i) {
+      float& value = piece.quads[i / 4][i % 4];
+      if (first + i / 4 * pattern_.quad_step + i % 4 >= filled_) value = 0;
+      extent.squares = fmaf(value, value, extent.squares);
+      value *= weights.quads[i / 4][i % 4];
+      extent.largest = fmaxf(extent.largest, fabsf(value));
+    }
+    return piece;
+  }
+
+  const OperandSource& source_;
+  const QuadPattern pattern_;
+  const int filled_;  // zeros follow
+  Piece held_;
+};
 
 // The norm's divisor is applied to the result, so that an operand does not wait for its whole row.
 DEVICE float norm_factor(const OperandSource& source, float squares) {
@@ -52,6 +110,8 @@ template <int kCount>
 struct RowTerms {
   Vector<float, kCount> scales;
   Vector<float, kCount> biases{};
+
+  RowTerms() = default;
 
   // `strip` counts those of earlier experts.
   DEVICE RowTerms(const PackedMatrix& matrix, const ProductResult& result, int strip, int row)

@@ -6,29 +6,46 @@ namespace {
 
 // A thread takes one channel of one row. The thread of a run's first row alone touches the state, which may
 // be updated in place, so it also takes the other rows that reach back into it.
-DEVICE void convolve(const ConvolutionArguments& a) {
+template <int kTaps>
+DEVICE void convolve_up_to(const ConvolutionArguments& a) {
   const int row = blockIdx.y;
   const int channel = global_index();
-  await_inputs();
-  if (row >= a.pass.counts->rows || channel >= a.width) return;
-  const RunRecord& run = a.pass.runs[a.pass.rows[row].run];
+  if (row >= a.pass.counts->rows || channel >= a.width) return await_inputs();
+  const RunRecord run = a.pass.runs[a.pass.rows[row].run];
   const int index = row - run.first_row;
   const int kept = a.taps - 1;
-  if (index > 0 && index < kept) return;
+  if (index > 0 && index < kept) return await_inputs();
+  float weights[kTaps];
+  UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] = a.weights[channel * a.taps + min(tap, kept)];
+  await_inputs();
   const auto state_index = [&](int age) { return a.state_offset + int64_t{age} * a.width + channel; };
-  const auto input = [&](int at) {
-    if (at >= 0) return a.input[run.first_row + at][channel];
-    return run.state_before != nullptr ? run.state_before[state_index(kept + at)] : 0.0F;
+  // The inputs from `first` to `last`, whose loads are in flight together.
+  const auto read = [&](int first, int last, float (&inputs)[kTaps]) {
+    UNROLLED for (int tap = 0; tap < kTaps; ++tap) {
+      const int at = first + tap;
+      const bool exists = at <= last && (at >= 0 || run.state_before != nullptr);
+      inputs[tap] = exists ? *(at >= 0 ? a.input[run.first_row + at] + channel
+                                       : run.state_before + state_index(kept + at))
+                           : 0;
+    }
   };
-  for (int at = index; at < (index == 0 ? min(kept, run.rows) : index + 1); ++at) {
+  float newest[kTaps];
+  if (index == 0) read(run.firm_rows - kept, run.firm_rows - 1, newest);
+  ROLLED for (int at = index; at < (index == 0 ? min(kept, run.rows) : index + 1); ++at) {
+    float inputs[kTaps];
+    read(at - kept, at, inputs);
     float sum = 0;
-    UNROLLED_4 for (int tap = 0; tap < a.taps; ++tap) sum =
-        fmaf(a.weights[channel * a.taps + tap], input(at - kept + tap), sum);
+    UNROLLED for (int tap = 0; tap < kTaps; ++tap) sum =
+        tap <= kept ? fmaf(weights[tap], inputs[tap], sum) : sum;
     a.output[run.first_row + at][channel] = a.silu ? sum * sigmoid(sum) : sum;
   }
-  // Oldest first, so that no entry is overwritten before it is read.
-  for (int age = 0; index == 0 && age < kept; ++age)
-    run.state_after[state_index(age)] = input(run.firm_rows - kept + age);
+  UNROLLED for (int age = 0; age < kTaps - 1; ++age) {
+    if (index == 0 && age < kept) run.state_after[state_index(age)] = newest[age];
+  }
+}
+
+DEVICE void convolve(const ConvolutionArguments& a) {
+  a.taps <= 4 ? convolve_up_to<4>(a) : convolve_up_to<kMostTaps>(a);
 }
 
 constexpr int kStagedTokens = kDeltaThreads / kHeadLanes;
@@ -81,9 +98,8 @@ struct RawToken {
 template <int kKeySize>
 DEVICE void run_delta_rule(const DeltaArguments& a) {
   using Head = SharedHead<kKeySize>;
-  await_inputs();
-  if (static_cast<int>(blockIdx.y) >= a.pass.counts->runs) return;
   const RunRecord run = a.pass.runs[blockIdx.y];
+  if (!await_row(static_cast<int>(blockIdx.y), a.pass.counts->runs)) return;
   const int first_value = static_cast<int>(blockIdx.x) * kDeltaRows;  // among those of all heads
   const int head = first_value / a.value_size;
   const int own_row = thread_index() / kHeadLanes;

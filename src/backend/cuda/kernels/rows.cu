@@ -63,8 +63,7 @@ DEVICE void embed_rows(const EmbedArguments& a) {
 DEVICE void map_rows(const ElementwiseArguments& a) {
   const int row = blockIdx.y;
   const int column = 4 * global_index();
-  await_inputs();
-  if (row >= *a.row_count || column >= a.width) return;
+  if (!await_row(row, *a.row_count) || column >= a.width) return;
   const bool broadcasts = a.function == Function::gate_by_first_column;
   Quad quad = load<Quad>(a.left[row] + (broadcasts ? 0 : column));
   const Quad right = a.right.data != nullptr ? load<Quad>(a.right[row] + column) : Quad{1, 1, 1, 1};
@@ -86,31 +85,46 @@ DEVICE void normalize_spans(const NormalizeArguments& a) {
   const int row = blockIdx.y;
   const int start = global_index() / kTeam * a.span;
   const int first = 4 * (thread_index() % kTeam);
-  await_inputs();
-  if (row >= *a.row_count || start >= a.width) return;
+  constexpr int kHeld = kTeam == kWarp ? 1 : 3;  // quads, whose loads are in flight together
+  const auto read = [&](const float* span, int column) {
+    return load<Quad>(span + (column < a.span ? column : 0));
+  };
+  Quad held_weights[kHeld];
+  UNROLLED for (int n = 0; n < kHeld; ++n) held_weights[n] = read(a.norm.weight, first + 4 * kTeam * n);
+  if (!await_row(row, *a.row_count) || start >= a.width) return;
   const float* input = a.input[row] + start;
+  const float* addends = a.residual.data != nullptr ? a.residual[row] + start : a.bias;
+  const auto addend_at = [&](int column) { return addends != nullptr ? read(addends, column) : Quad{}; };
+  Quad held[kHeld];
+  Quad held_addends[kHeld];
+  UNROLLED for (int n = 0; n < kHeld; ++n) {
+    held[n] = read(input, first + 4 * kTeam * n);
+    held_addends[n] = addend_at(first + 4 * kTeam * n);
+  }
+  const int rest = first + 4 * kTeam * kHeld;
   const auto total = [&](auto term) {
     float sum = 0;
-    UNROLLED_4 for (int column = first; column < a.span; column += 4 * kTeam) {
-      const Quad quad = load<Quad>(input + column);
+    const auto add = [&](int column, Quad quad) {
       UNROLLED for (int i = 0; i < 4; ++i) sum += column + i < a.span ? term(quad[i]) : 0;
-    }
+    };
+    UNROLLED for (int n = 0; n < kHeld; ++n) add(first + 4 * kTeam * n, held[n]);
+    for (int column = rest; column < a.span; column += 4 * kTeam) add(column, read(input, column));
     return kTeam == kWarp ? reduce_lanes(sum, Sum()) : reduce_block<kThreads>(sum, Sum());
   };
   const float mean = a.bias == nullptr ? 0 : total([](float x) { return x; }) / static_cast<float>(a.span);
   const float squares = total([&](float x) { return (x - mean) * (x - mean); });
   const float factor = inverse_root_mean(squares, a.span, a.norm.epsilon);
-  for (int column = first; column < a.span; column += 4 * kTeam) {
-    Quad quad = load<Quad>(input + column);
-    const Quad weights = load<Quad>(a.norm.weight + column);
-    const float* addends = a.residual.data != nullptr ? a.residual[row] + start : a.bias;
-    const Quad addend = addends != nullptr ? load<Quad>(addends + column) : Quad{};
+  const auto write = [&](int column, Quad quad, Quad weights, Quad addend) {
+    if (column >= a.span) return;
     UNROLLED for (int i = 0; i < 4; ++i) quad[i] = (quad[i] - mean) * factor * weights[i];
-    if (a.gate.data != nullptr)
-      quad = gate_quad(load<Quad>(a.gate[row] + start + column), quad, a.activation);
+    if (a.gate.data != nullptr) quad = gate_quad(read(a.gate[row] + start, column), quad, a.activation);
     UNROLLED for (int i = 0; i < 4; ++i) quad[i] = (quad[i] + addend[i]) * a.scale;
     store(a.output[row] + start + column, quad);
-  }
+  };
+  UNROLLED for (int n = 0; n < kHeld; ++n)
+      write(first + 4 * kTeam * n, held[n], held_weights[n], held_addends[n]);
+  ROLLED for (int column = rest; column < a.span; column += 4 * kTeam)
+      write(column, read(input, column), read(a.norm.weight, column), addend_at(column));
 }
 
 DEVICE void gather_outputs(const CopyArguments& a) {
@@ -138,8 +152,7 @@ DEVICE void fill_turns(const TurnsArguments& a) {
   constexpr double kTurn = 6.283185307179586;
   const int row = global_index() / a.turns.pairs;
   const int pair = global_index() % a.turns.pairs;
-  await_inputs();
-  if (row >= a.pass.counts->rows) return;
+  if (!await_row(row, a.pass.counts->rows)) return;
   const int position = a.pass.rows[row].rotary_positions[a.axes != nullptr ? a.axes[pair] : 0];
   const double angle = double{a.frequencies[pair]} * position;
   const auto reduced = static_cast<float>(fma(-kTurn, rint(angle * (1 / kTurn)), angle));
@@ -205,7 +218,7 @@ DEVICE void draw_token(const DistributionArguments& a) {
 
 SCORIA_KERNEL(embed, EmbedArguments, kThreads, 1, embed_rows)
 SCORIA_KERNEL(elementwise, ElementwiseArguments, kThreads, 4, map_rows)
-SCORIA_KERNEL(normalize_rows, NormalizeArguments, kThreads, 4, normalize_spans<kThreads>)
+SCORIA_KERNEL(normalize_rows, NormalizeArguments, kThreads, 3, normalize_spans<kThreads>)
 SCORIA_KERNEL(normalize_heads, NormalizeArguments, kThreads, 4, normalize_spans<kWarp>)
 SCORIA_KERNEL(select_outputs, CopyArguments, kThreads, 4, gather_outputs)
 SCORIA_KERNEL(export_features, CopyArguments, kThreads, 4, copy_features)

@@ -20,8 +20,11 @@ int most_runs(const StageList& list) {
 void add_append(StageList& list, const AttentionArguments& a) {
   const int heads =
       (a.key.data != nullptr ? 2 * a.kv_heads : 0) + (a.prepared_queries != nullptr ? a.query_heads : 0);
-  if (heads > 0)
-    list.add({Module::decode_attention, "append_kv", ceil_div(heads * kWarp, kThreads), list.rows}, a);
+  if (heads == 0) return;
+  list.add({Module::decode_attention, formatted("append_kv_{}", a.kv_bits), ceil_div(heads * kWarp, kThreads),
+            list.rows},
+           a)
+      .label = "append_kv";
 }
 
 void add_attention(StageList& list, const Launch& launch, const AttentionArguments& a) {

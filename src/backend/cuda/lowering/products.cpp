@@ -43,6 +43,34 @@ bool needs_operand(StageList& list, const Product& product) {
   return std::exchange(list.operand, wanted) != wanted;
 }
 
+struct DecodePlan {
+  DecodeShape shape;
+  int blocks;  // for each multiprocessor
+  int shared_bytes;
+};
+
+DecodePlan plan_decode_product(const StageList& list, const Product& product, const PackedMatrix& matrix) {
+  const Device& device = list.context.device;
+  const Settings& settings = device.settings;
+  const int columns = matrix.column_blocks * kBlockColumns;
+  const auto plan = [&](const DecodeShape& shape, int blocks) {
+    return DecodePlan{shape, blocks,
+                      shape.ring_bytes(matrix.packing) + (shape.tokens == 1 ? 2 * columns : 0)};
+  };
+  if (product.routes.data != nullptr) return plan(kOneToken, settings.product_blocks);
+  if (list.rows > kFewTokens.tokens) return plan(kManyTokens, 1);
+  if (list.rows > 1 || columns > kMostSharedColumns) return plan(kFewTokens, settings.product_blocks);
+  DecodePlan deep = plan(kDeepOneToken, 1);
+  if (columns < settings.deep_columns || deep.shared_bytes + kOneTokenStaticBytes > device.block_shared_bytes)
+    return plan(kOneToken, settings.product_blocks);
+  // After a kernel that leaves multiprocessors empty, two blocks could land on one. They do not if each takes
+  // over half of it.
+  const Launch* before = list.stages.empty() ? nullptr : &list.stages.back().launch;
+  if (before != nullptr && before->blocks * before->rows < device.multiprocessors)
+    deep.shared_bytes = std::max(deep.shared_bytes, device.block_shared_bytes / 2 - kOneTokenStaticBytes);
+  return deep;
+}
+
 Stage& add_decode_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
   const Device& device = list.context.device;
   const DecodeProductArguments arguments{.row_count = list.row_count,
@@ -55,20 +83,17 @@ Stage& add_decode_product(StageList& list, const Product& product, const PackedM
                                          .chosen = product.chosen,
                                          .pairs_per_source_row = product.pairs_per_source_row,
                                          .prefetch_bytes = device.settings.prefetch_bytes};
-  const int columns = matrix.column_blocks * kBlockColumns;
-  const bool by_row = product.routes.data != nullptr || (list.rows == 1 && columns <= kMostSharedColumns);
-  const DecodeShape shape = by_row ? kOneToken : list.rows <= kFewTokens.tokens ? kFewTokens : kManyTokens;
-  if (!by_row && needs_operand(list, product))
+  const auto [shape, blocks, shared_bytes] = plan_decode_product(list, product, matrix);
+  if (shape.tokens > 1 && needs_operand(list, product))
     list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
 
   const int token_groups = ceil_div(list.rows * product.chosen, shape.tokens);
-  const int resident =
-      device.multiprocessors * (shape.tokens == kManyTokens.tokens ? 1 : device.settings.product_blocks);
+  const int resident = device.multiprocessors * blocks;
   return list.add({.module = Module::decode_product,
-                   .name = formatted("decode_product_{}_{}", shape.tokens, name_of(matrix.packing)),
+                   .name = formatted("decode_product_{}_{}", shape.name, name_of(matrix.packing)),
                    .blocks = std::clamp(resident / token_groups, 1, ceil_div(matrix.strips, shape.strips)),
                    .rows = token_groups,
-                   .shared_bytes = shape.ring_bytes(matrix.packing) + (by_row ? 2 * columns : 0)},
+                   .shared_bytes = shared_bytes},
                   arguments);
 }
 

@@ -14,6 +14,7 @@
 #define DEVICE inline
 #define DEVICE_OUTLINED inline
 #define UNROLLED
+#define UNROLLED_2
 #define UNROLLED_4
 #define ROLLED
 
@@ -132,6 +133,10 @@ T shuffle_xor(T value, int lanes) {
   return Offers(-lanes, value)[own_lane() ^ lanes];
 }
 
+inline int uniform(int value) {
+  return Offers(__LINE__, value)[0];
+}
+
 inline uint32_t largest_in_warp(uint32_t value) {
   const Offers all(__LINE__, value);
   for (int lane = 0; lane < emulator::kLanes; ++lane) value = std::max(value, all[lane]);
@@ -157,6 +162,10 @@ inline void start_copy(void* to, const void* from) {
                   {[](const emulator::Deferred& copy) { std::memcpy(copy.to, copy.from, 16); }, to, from});
 }
 
+inline void start_copy_if(bool wanted, void* to, const void* from) {
+  if (wanted) start_copy(to, from);
+}
+
 inline void close_copy_group() {
   emulator::close_group(emulator::Queue::copies);
 }
@@ -180,6 +189,14 @@ inline uint32_t pack_halves(float first, float second) {
 
 inline float widen_half(uint16_t bits) {
   return _cvtsh_ss(bits);
+}
+
+inline uint32_t both_low_halves(uint32_t pair) {
+  return (pair & 0xFFFF) * 0x10001;
+}
+
+inline uint32_t both_high_halves(uint32_t pair) {
+  return (pair >> 16) * 0x10001;
 }
 
 inline uint32_t multiply_halves(uint32_t left, uint32_t right) {
