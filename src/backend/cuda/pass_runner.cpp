@@ -99,7 +99,7 @@ void PassRunner::submit(Role role) {
     profiler_->run(fetch_, fetch, replay.stages, role, writer_);
   } else {
     stream_.launch(fetch_, &fetch);
-    replay.recording ? stream_.replay(replay.recording) : stream_.launch(replay.stages);
+    stream_.replay(replay.recording, replay.stages);
   }
   if (is_timed) stream_.mark(slot.ended);
   stream_.mark(slot.fetched);
@@ -115,7 +115,7 @@ PassRunner::Replay& PassRunner::replay_for(const Shape& shape) {
   if (shape.rows > 0) add(bodies_.at({shape.role, shape.rows}));
   if (shape.rows > 0 && shape.outputs > 0) add(heads_.at(shape.outputs));
   if (shape.outputs > 0) add(samplers_.at(shape.outputs));
-  if (device_.settings.graphs != 0) replay.recording = stream_.record(replay.stages);
+  replay.recording = stream_.record(replay.stages);
   return replays_[shape] = std::move(replay);
 }
 

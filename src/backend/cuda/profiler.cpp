@@ -9,8 +9,7 @@ void Profiler::run(const Stage& fetch, const FetchArguments& records, std::span<
   const Timed& pass = timed(stages);
   stream_.fill(pass.end_times, 0);
   stream_.launch(fetch, &records, pass.end_times.as<Nanoseconds>());
-  pass.recording ? stream_.replay(pass.recording)
-                 : stream_.launch(stages, pass.end_times.as<Nanoseconds>() + 1);
+  stream_.replay(pass.recording, stages, pass.end_times.as<Nanoseconds>() + 1);
   std::vector<Nanoseconds> ends(stages.size() + 1);
   stream_.download(pass.end_times, ends.data());
   stream_.finish();
@@ -28,9 +27,7 @@ void Profiler::run(const Stage& fetch, const FetchArguments& records, std::span<
 const Profiler::Timed& Profiler::timed(std::span<const Stage* const> stages) {
   if (const auto found = timed_.find(stages.data()); found != timed_.end()) return found->second;
   const Region end_times = memory_.allocate(Place::device, (std::ssize(stages) + 1) * sizeof(Nanoseconds));
-  Timed pass{.end_times = end_times};
-  if (device_.settings.graphs != 0) pass.recording = stream_.record(stages, end_times.as<Nanoseconds>() + 1);
-  return timed_[stages.data()] = std::move(pass);
+  return timed_[stages.data()] = {end_times, stream_.record(stages, end_times.as<Nanoseconds>() + 1)};
 }
 
 KernelTime& Profiler::total_for(const Stage& stage, Role role) {

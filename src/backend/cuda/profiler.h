@@ -12,7 +12,7 @@ namespace scoria::cuda {
 
 class Profiler {
  public:
-  Profiler(const Device& device, Stream& stream) : device_(device), stream_(stream), memory_(device) {}
+  Profiler(const Device& device, Stream& stream) : stream_(stream), memory_(device) {}
 
   // Runs the pass that `writer` holds. `stages` must outlast the profiler, which knows them by their address.
   void run(const Stage& fetch, const FetchArguments& records, std::span<const Stage* const> stages, Role role,
@@ -22,14 +22,13 @@ class Profiler {
 
  private:
   struct Timed {
-    Region end_times;     // of the fetch, and then of each stage
-    Recording recording;  // empty if graphs are off
+    Region end_times;  // of the fetch, and then of each stage
+    Recording recording;
   };
 
   const Timed& timed(std::span<const Stage* const> stages);
   KernelTime& total_for(const Stage& stage, Role role);
 
-  const Device& device_;
   Stream& stream_;
   Memory memory_;
   std::map<const Stage* const*, Timed> timed_;

@@ -69,6 +69,7 @@ void Stream::launch(std::span<const Stage* const> stages, Nanoseconds* end_times
 }
 
 Recording Stream::record(std::span<const Stage* const> stages, Nanoseconds* end_times) {
+  if (device_.settings.graphs == 0) return {};
   const Driver& api = driver();
   const auto end_capture = [&](CUresult& result) {
     CUgraph graph = nullptr;
@@ -90,7 +91,9 @@ Recording Stream::record(std::span<const Stage* const> stages, Nanoseconds* end_
   return Recording(recording);
 }
 
-void Stream::replay(const Recording& recording) {
+void Stream::replay(const Recording& recording, std::span<const Stage* const> stages,
+                    Nanoseconds* end_times) {
+  if (!recording) return launch(stages, end_times);
   check(driver().cuGraphLaunch(recording.get(), handle_), "launch a graph");
 }
 

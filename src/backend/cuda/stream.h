@@ -36,7 +36,9 @@ class Stream {
   // each.
   void launch(std::span<const Stage* const> stages, Nanoseconds* end_times = nullptr);
   Recording record(std::span<const Stage* const> stages, Nanoseconds* end_times = nullptr);
-  void replay(const Recording& recording);
+  // Without graphs the recording is empty, and the same stages are launched one by one.
+  void replay(const Recording& recording, std::span<const Stage* const> stages,
+              Nanoseconds* end_times = nullptr);
 
   void fill(const Region& region, uint8_t byte);
   // Pinned memory is read or written later. Other memory has been read by the time that `upload` returns.
