@@ -93,10 +93,12 @@ TEST_F(VulkanLimits, RowsThatShareTheirOperandChangeNoBit) {
       .sequences = script.sequences,
       .steps = {{{0, Role::generated, 0, 2}}, {{0, Role::generated, 2, 4}}, {{0, Role::generated, 6, 13}}}};
   Settings settings = test_settings();
-  settings.tuning.shared_rows = 4;
   for (const graph::Graph& model : {graph, small_decoder(kAffine4)}) {
-    EXPECT_TRUE(
-        is_identical(play(*open_tier(Tier::matrix, settings), model, drafts), play(*usual, model, drafts)));
+    const Transcript expected = play(*usual, model, drafts);
+    for (const int rows : {1, 4}) {
+      settings.tuning.shared_rows = rows;
+      EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), model, drafts), expected)) << rows;
+    }
   }
 }
 
