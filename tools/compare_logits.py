@@ -156,7 +156,6 @@ def compare(
     has_mxfp4_experts = config["model_type"] == "gpt_oss"
     if has_mxfp4_experts:
         convert_to_openai_layout(folder, torch_device)
-    torch.cuda.empty_cache()
     tokens = seeded_tokens(count, config["vocab_size"])
 
     print(f"{count} tokens on {device}, against transformers in f32 on {torch_device}")

@@ -49,7 +49,15 @@ SMALL, MEDIUM, LARGE, ALONE = Fraction(1, 12), Fraction(1, 4), Fraction(1, 2), F
 KERNEL_SHARDS = 6
 SUITES = ["engine", "speculation", "images", "diffusion", "server"]
 
-FAMILIES = ["llama-3.2-1b", "lfm2-8b-a1b", "gpt-oss-20b", "qwen3.6-35b-a3b", "gemma-4-e2b", "gemma-4-26b-a4b"]
+FAMILIES = [
+    "llama-3.2-1b",
+    "qwen3-30b-a3b",
+    "lfm2-8b-a1b",
+    "gpt-oss-20b",
+    "qwen3.6-35b-a3b",
+    "gemma-4-e2b",
+    "gemma-4-26b-a4b",
+]
 
 # A config, its bits (None leaves the config's own formats), and its share.
 SHAPES = [
