@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "base/integers.h"
+#include "graph/waves.h"
 
 namespace scoria::graph {
 namespace {
@@ -44,8 +45,9 @@ MemoryPlan plan_memory(const Graph& graph, const ArenaShape& shape) {
 
   MemoryPlan plan{.placements = std::vector<Placement>(graph.values.size())};
   std::vector<Tenancy> tenants;
+  const std::vector<bool> joins = shape.runs_waves ? joins_wave(graph) : std::vector<bool>(graph.operations.size());
   for (size_t i = 0; i < graph.operations.size(); ++i) {
-    std::erase_if(tenants, [&](const Tenancy& tenant) { return tenant.last_reader < i; });
+    if (!joins[i]) std::erase_if(tenants, [&](const Tenancy& tenant) { return tenant.last_reader < i; });
     const Value output = output_of(graph.operations[i]);
     const int stride = round_up(graph[output].width, kColumnAlignment);
     const int64_t rows = graph[output].rows == Rows::tokens ? shape.token_rows : shape.output_rows;

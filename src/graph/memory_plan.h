@@ -20,6 +20,7 @@ struct ArenaShape {
   int output_rows;
   // The arena is one block unless it would exceed this. A temporary that is larger gets a block to itself.
   int64_t max_block_bytes = std::numeric_limits<int64_t>::max();
+  bool runs_waves = false;  // then no output overlaps anything that its wave (waves.h) reads or writes
 };
 
 struct MemoryPlan {

@@ -3,10 +3,12 @@
 #include <algorithm>
 #include <bit>
 
+#include "backend/cuda/matrices.h"
 #include "backend/cuda/supported.h"
 #include "backend/drafts.h"
 #include "base/integers.h"
 #include "graph/fusion.h"
+#include "graph/waves.h"
 
 namespace scoria::cuda {
 namespace {
@@ -87,6 +89,9 @@ void set_limits(const graph::Graph& graph, const Capacity& capacity, Layout& lay
 struct ScratchSizer {
   void operator()(const graph::Linear& op) const {
     fit_operand(std::max(rows, layout.limits.outputs), op.weight->columns);
+    const int64_t groups = ceil_div(std::max(layout.decode_rows, layout.limits.outputs), kBatchTokens);
+    const int64_t strips = std::min<int64_t>(groups * weights_of(op).shape().strips, kMostDividedTiles * kTileStrips);
+    widen(bytes[kSegmentSums], 4 * strips * kStripRows * kBatchTokens * kSegments);
   }
 
   void operator()(const graph::Attention& op) const {
@@ -139,7 +144,8 @@ Layout plan_layout(const graph::Graph& graph, const Capacity& capacity) {
   place_states(graph, layout);
   set_limits(graph, capacity, layout);
   const PassCounts& limits = layout.limits;
-  layout.arena = plan_memory(graph, {.token_rows = limits.rows, .output_rows = limits.outputs});
+  layout.joins_wave = joins_wave(graph);
+  layout.arena = plan_memory(graph, {.token_rows = limits.rows, .output_rows = limits.outputs, .runs_waves = true});
 
   auto& bytes = layout.scratch_bytes;
   Pass pass{};

@@ -18,6 +18,7 @@ enum Scratch : uint8_t {
   kArena = kFirstUninitialized,
   kOperand,      // of a product, or the heads that prefill's attention or delta rule prepares
   kTokenScales,  // or, for generated rows, the segments' summaries
+  kSegmentSums,  // of a product whose tiles are divided among blocks
   kTurns,
   kSplitPartials,
   kChunkTerms,
@@ -43,6 +44,7 @@ struct Layout {
   std::array<double, kKvKinds> work_per_key{};  // multiply-adds
 
   graph::MemoryPlan arena;
+  std::vector<bool> joins_wave;  // by operation
   std::array<int64_t, kScratchAreas> scratch_bytes{};
   std::vector<PlacedRotation> rotations;
 

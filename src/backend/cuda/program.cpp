@@ -8,9 +8,14 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "graph/fusion.h"
+#include "graph/waves.h"
 
 namespace scoria::cuda {
 namespace {
+
+graph::Graph prepared(const graph::Graph& graph, const graph::Graph& parent = {}) {
+  return in_waves(fuse(graph, parent));
+}
 
 class CudaProgram final : public Program {
  public:
@@ -66,7 +71,7 @@ class CudaProgram final : public Program {
   std::unique_ptr<Program> attach(const graph::Graph& graph, const Capacity& capacity) override {
     check_attachment(graph_, capacity_, graph, capacity);
     device_.enter();
-    return std::make_unique<CudaProgram>(device_, graph::fuse(graph, graph_), capacity, options_, this);
+    return std::make_unique<CudaProgram>(device_, prepared(graph, graph_), capacity, options_, this);
   }
 
   void wipe(const Holdings& holdings) override { sequences_for(holdings).wipe(holdings); }
@@ -166,7 +171,7 @@ class CudaProgram final : public Program {
 }  // namespace
 
 MemoryEstimate estimate_memory(const graph::Graph& graph, const Capacity& capacity) {
-  const graph::Graph fused = graph::fuse(graph);
+  const graph::Graph fused = prepared(graph);
   const Layout layout = plan_layout(fused, capacity);
   return {
       .weight_bytes = Weights::estimate(fused),
@@ -178,7 +183,7 @@ MemoryEstimate estimate_memory(const graph::Graph& graph, const Capacity& capaci
 
 std::unique_ptr<Program> compile_program(const Device& device, const graph::Graph& graph,
                                          const Capacity& capacity, const BackendOptions& options) {
-  return std::make_unique<CudaProgram>(device, graph::fuse(graph), capacity, options, nullptr);
+  return std::make_unique<CudaProgram>(device, prepared(graph), capacity, options, nullptr);
 }
 
 }  // namespace scoria::cuda

@@ -144,7 +144,7 @@ struct AppendArguments {
 
 struct AttentionDecodeArguments {
   Heads heads;
-  Address splits, partials;
+  Address splits, partials, rows;
 };
 
 struct AttentionMergeArguments {

@@ -8,6 +8,7 @@
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/schedules.h"
 #include "base/integers.h"
+#include "graph/waves.h"
 
 namespace scoria::vulkan {
 namespace {
@@ -218,9 +219,10 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
                   : 0;
   }
 
+  layout.joins_wave = joins_wave(graph);
   layout.arena = plan_memory(
       keeping_head_input(graph),
-      {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes});
+      {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes, .runs_waves = true});
   std::vector<int64_t>& bytes = layout.scratch_bytes;
   bytes.resize(kArena);
   bytes[kPassData] = limits.offset(kSectionCount);

@@ -97,6 +97,7 @@ struct alignas(16) SplitRecord {
   uint32_t position;
   uint32_t index;
   Position rotary;
+  uint32_t earlier_rows;  // of its segment in this pass
 };
 
 // Consecutive rows of one sequence, outside the decode family.

@@ -111,6 +111,7 @@ bool PassWriter::try_add(const Segment& segment, int index, const RowPlaces& pla
     return false;
   const int position = segment.start + index;
   const bool continues = last_segment_ == &segment;
+  if (!continues) segment_first_row_ = counts_[kRows];
   const int32_t token = segment.tokens[index] == kGivenRow ? 0 : segment.tokens[index];
   RowRecord row{.token = token == kLastSampled ? -1 - segment.slot : token,
                 .position = static_cast<uint32_t>(position),
@@ -149,7 +150,8 @@ uint32_t PassWriter::add_splits(const Segment& segment, KvKind kind, const RowRe
   SplitRecord split{.row = static_cast<uint32_t>(counts_[kRows]),
                     .position = row.position,
                     .index = static_cast<uint32_t>(oldest / kSplitKeys),
-                    .rotary = row.rotary};
+                    .rotary = row.rotary,
+                    .earlier_rows = static_cast<uint32_t>(counts_[kRows] - segment_first_row_)};
   const uint32_t first = counts_[kSplitSections[kind]] - split.index;
   for (int page = oldest / kSplitKeys * (kSplitKeys / kPageTokens); page <= position / kPageTokens;
        ++split.index) {

@@ -16,6 +16,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "graph/fusion.h"
+#include "graph/waves.h"
 
 namespace scoria::vulkan {
 namespace {
@@ -23,7 +24,7 @@ namespace {
 constexpr int kPassesInFlight = 4;
 
 graph::Graph prepared(const graph::Graph& graph, const graph::Graph& parent = {}) {
-  graph::Graph fused = with_siblings_together(graph::fuse(graph, parent));
+  graph::Graph fused = graph::in_waves(graph::fuse(graph, parent));
   require_supported(fused);
   return fused;
 }

@@ -116,6 +116,29 @@ TEST_P(Linear, WideRowsAloneAndTogether) {
   }
 }
 
+// Many generated rows have kernels of their own, which divide a short matrix's columns among several blocks.
+TEST_P(Linear, ManyGeneratedRowsAloneAndTogether) {
+  constexpr int kRows = 75;
+  const auto sequences = make_sequences({kRows}, kInputs);
+  const Script together{.sequences = sequences, .steps = {{{0, Role::generated, 0, 41}}, {{0, Role::generated, 41, 34}}}};
+  const Script at_once{.sequences = sequences, .steps = {{{0, Role::generated, 0, kRows}}}};
+  Script few{.sequences = sequences};
+  for (int row = 0; row < kRows; row += 5) few.steps.push_back({{0, Role::generated, row, 5}});
+  for (const auto& [format, columns, rows, is_gated] :
+       {std::tuple(kAffine4, 704, 45, false), std::tuple(kBf16, 200, 107, true), std::tuple(kAffine8, 1344, 261, true)}) {
+    Layer layer;
+    const Value residual = layer.input(rows);
+    const Value x = layer.norm(layer.input(columns));
+    const Value product = layer.project(x, rows, format, true);
+    const Value value = is_gated ? layer.gated(layer.project(x, rows, format), product) : product;
+    const graph::Graph graph = layer.finish(layer.builder.add(residual, value));
+    EXPECT_TRUE(matches_reference(graph, together, tolerance(format))) << columns;
+    const Transcript expected = play(*backend, graph, few);
+    EXPECT_TRUE(is_identical(play(*backend, graph, together), expected)) << columns;
+    EXPECT_TRUE(is_identical(play(*backend, graph, at_once), expected)) << columns;
+  }
+}
+
 TEST_P(Linear, ManyOutputRows) {
   for (const WeightFormat& format : {kBf16, kAffine8}) {
     Layer layer;

@@ -189,30 +189,41 @@ struct DecodeProductArguments {
   int chosen;
   int pairs_per_source_row;
   int prefetch_bytes;  // that a block asks into L2 before its input is ready
+  bool runs_beside;    // the kernel before it, of which it needs nothing; only for one token
+  // For warpgroup_batch.cu: the blocks that share a tile, and where their sums wait if there are several.
+  // Other products have no parts.
+  int parts;
+  float* segment_sums;
+  int mode;
 };
 
-// prefill_product.cuh
+// Products by tiles: for prompt rows, and on Hopper for many generated ones
 
 inline constexpr int kTileStrips = 16;
 inline constexpr int kTileTokens = 128;
+inline constexpr int kBatchTokens = 64;
+inline constexpr int kRingThreads = kThreads + 4 * kWarp;  // of a block that uses warpgroups
+inline constexpr int kMostDividedTiles = 64;               // more are enough to fill a device
 inline constexpr int kWaitingStride = kStripRows + 4;  // floats for a token's sums; against bank conflicts
 
-struct PrefillShape {
+struct TileShape {
+  int tokens;
   bool uses_warpgroups;
 
+  constexpr int threads() const { return uses_warpgroups ? kRingThreads : kThreads; }
   constexpr int stage_bytes(const Packing& packing) const {
-    return kTileTokens * kBlockColumns * 2 + kTileStrips * packing.most_block_bytes();
+    return tokens * kBlockColumns * 2 + kTileStrips * packing.most_block_bytes();
   }
   // Some devices without warpgroups have only 99 KiB.
   constexpr int stages(const Packing& packing) const {
     const int fitting = (uses_warpgroups ? 200 : 97) * 1024 / stage_bytes(packing);
-    return fitting > 6 ? 6 : fitting;
+    return fitting > 8 ? 8 : fitting;
   }
-  // The stages, whose memory holds the sums at the end, and then eight bytes for each token.
+  // The stages' memory holds the sums at the end.
   constexpr int shared_bytes(const Packing& packing) const {
     const int staged = stages(packing) * stage_bytes(packing);
-    const int sums = kThreads / kWarp * kTileTokens * kWaitingStride * 4;
-    return (staged > sums ? staged : sums) + kTileTokens * 8;
+    const int sums = kThreads / kWarp * tokens * kWaitingStride * 4;
+    return staged > sums ? staged : sums;
   }
 };
 
@@ -240,6 +251,7 @@ struct PrefillProductArguments {
   ExpertGroups groups;  // null for a plain product
   int chosen;           // 1 for a plain product, like the next
   int pairs_per_source_row;
+  int mode;
 };
 
 // experts.cu
@@ -359,6 +371,7 @@ struct AttentionArguments {
 // recurrent.cu and delta_chunks.cu
 
 inline constexpr int kMostTaps = 8;
+inline constexpr int kConvolvedRows = 16;  // of a prompt, for each thread
 inline constexpr int kDeltaThreads = 128;
 inline constexpr int kDeltaRows = 16;  // of a head's state: for a block of recurrent.cu, or else a warp
 inline constexpr int kCarriedRows = kDeltaThreads / kWarp * kDeltaRows;
@@ -405,6 +418,7 @@ struct ConvolutionArguments {
   int64_t state_offset;  // in floats; the state is [taps - 1][width]
   int width;
   int taps;
+  int thread_rows;  // 1 or kConvolvedRows
   bool silu;
 };
 

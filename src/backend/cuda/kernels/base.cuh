@@ -179,23 +179,29 @@ DEVICE float sigmoid(float x) {
   return __fdividef(1, 1 + fast_exp2(-kLog2E * x));
 }
 
-// activation(gate) * input, as graph::Activation defines them.
-DEVICE float gate_by(float gate, float input, Activation activation) {
-  if (activation == Activation::exact_gelu) return 0.5F * gate * erfcf(-0.70710678F * gate) * input;
-  if (activation == Activation::identity) return gate * input;
-  float slope = 1;
-  if (activation == Activation::gelu) slope = fmaf(0.07135481F * gate, gate, 1.59576912F);
-  if (activation == Activation::clamped_swiglu) {
-    slope = 1.702F;
-    gate = clamped(gate, -INFINITY, 7.0F);
-    input = clamped(input, -7.0F, 7.0F) + 1;
-  }
-  return (activation == Activation::sigmoid ? 1 : gate) * sigmoid(slope * gate) * input;
+// gate_by() for all but the exact GELU, without a branch.
+DEVICE float gate_by_sigmoid(float gate, float input, Activation activation) {
+  const bool clamps = activation == Activation::clamped_swiglu;
+  const float slope = activation == Activation::gelu ? fmaf(0.07135481F * gate, gate, 1.59576912F) : clamps ? 1.702F : 1;
+  gate = clamps ? clamped(gate, -INFINITY, 7.0F) : gate;
+  input = clamps ? clamped(input, -7.0F, 7.0F) + 1 : input;
+  const float share = sigmoid(slope * gate);
+  return (activation == Activation::sigmoid ? 1 : gate) * (activation == Activation::identity ? 1 : share) * input;
 }
 
-// One copy of the code serves a kernel's unrolled loops.
-DEVICE_OUTLINED Quad gate_quad(Quad gates, Quad inputs, Activation activation) {
-  UNROLLED for (int i = 0; i < 4; ++i) inputs[i] = gate_by(gates[i], inputs[i], activation);
+// activation(gate) * input, as graph::Activation defines them.
+DEVICE float gate_by(float gate, float input, Activation activation) {
+  return activation == Activation::exact_gelu ? 0.5F * gate * erfcf(-0.70710678F * gate) * input
+                                              : gate_by_sigmoid(gate, input, activation);
+}
+
+// The rare long activation is kept apart, so that the others' four run side by side.
+DEVICE Quad gate_quad(Quad gates, Quad inputs, Activation activation) {
+  if (activation == Activation::exact_gelu) {
+    UNROLLED for (int i = 0; i < 4; ++i) inputs[i] = gate_by(gates[i], inputs[i], Activation::exact_gelu);
+  } else {
+    UNROLLED for (int i = 0; i < 4; ++i) inputs[i] = gate_by_sigmoid(gates[i], inputs[i], activation);
+  }
   return inputs;
 }
 

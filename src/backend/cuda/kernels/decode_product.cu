@@ -18,42 +18,60 @@ struct Segment {
       : first(warp * column_blocks / kSegments), count((warp + 1) * column_blocks / kSegments - first) {}
 };
 
-// Awaits the input, and narrows the warp's segment of one row. A block is stored as the first 8 columns of
-// each of the four lanes that read it, then their last 8.
+// A row of the operand. Lanes read a block as the first 8 columns of each of four, then their last 8. Warpgroups
+// read it in the order in which the matrix instruction meets the packed weights.
+struct OperandRow {
+  uint16_t* numbers;
+  bool is_for_warpgroups = false;
+
+  // The quad at `column` + `further`, which is whole blocks.
+  DEVICE void write(int column, int further, Words<2> quad) const {
+    if (!is_for_warpgroups)
+      return store(numbers + further + ((column & ~0x38) | (column & 0x08) << 2 | (column & 0x30) >> 1), quad);
+    uint16_t* place = numbers + further + ((column & ~0x3F) | (column & 0x0C) << 2 | (column & 0x30) >> 3);
+    UNROLLED for (int pair = 0; pair < 2; ++pair) store(place + 8 * pair, quad[pair]);
+  }
+};
+
+DEVICE void await_source(bool runs_beside) {
+  runs_beside ? go_ahead() : await_inputs();
+}
+
+// Awaits the input, and narrows the warp's segment of one row.
 template <int kQuads>
-DEVICE SegmentSummary prepare_in_pieces(const OperandSource& source, int row, const Segment& segment,
-                                        uint16_t* operand) {
+DEVICE SegmentSummary prepare_in_pieces(const OperandSource& source, bool runs_beside, int row, const Segment& segment,
+                                        OperandRow operand) {
   constexpr int kStep = 4 * kWarp;
   const int end = (segment.first + segment.count) * kBlockColumns;
   OperandShare<kQuads> share(source,
                              {segment.first * kBlockColumns + 4 * lane_index(), end, kStep, kQuads * kStep});
-  await_inputs();
+  await_source(runs_beside);
   const Extent extent = share.measure(source.input[row]);
   const HalfScale scale = half_scale_for(reduce_lanes(extent.largest, Largest()));
   const float squares = reduce_lanes(extent.squares, Sum());
   share.each_piece(source.input[row], [&](int first, const auto& piece) {
-    uint16_t* place = operand + ((first & ~0x38) | (first & 0x08) << 2 | (first & 0x30) >> 1);
     UNROLLED for (int n = 0; n < kQuads; ++n) {
-      if (first + n * kStep < end) store(place + n * kStep, piece.narrowed(n, scale.up));
+      if (first + n * kStep < end) operand.write(first, n * kStep, piece.narrowed(n, scale.up));
     }
   });
   return {scale.down, squares};
 }
 
 template <bool kHasRegisters>
-DEVICE SegmentSummary prepare_segment(const OperandSource& source, int row, const Segment& segment,
-                                      uint16_t* operand) {
+DEVICE SegmentSummary prepare_segment(const DecodeProductArguments& a, int row, const Segment& segment,
+                                      OperandRow operand) {
+  const OperandSource& source = a.source;
   if (kHasRegisters && segment.count > 8 && source.norm.weight == nullptr)
-    return prepare_in_pieces<12>({.input = source.input, .columns = source.columns}, row, segment, operand);
-  return prepare_in_pieces<4>(source, row, segment, operand);
+    return prepare_in_pieces<12>({.input = source.input, .columns = source.columns}, a.runs_beside, row, segment, operand);
+  return prepare_in_pieces<4>(source, a.runs_beside, row, segment, operand);
 }
 
 DEVICE void prepare_operand(const DecodeProductArguments& a) {
   const int row = blockIdx.x;
   if (row >= *a.row_count) return await_inputs();
-  uint16_t* operand = a.operand + int64_t{row} * a.matrix.column_blocks * kBlockColumns;
+  const OperandRow operand{a.operand + int64_t{row} * a.matrix.column_blocks * kBlockColumns, a.parts > 0};
   const SegmentSummary summary =
-      prepare_segment<true>(a.source, row, Segment(a.matrix.column_blocks), operand);
+      prepare_segment<true>(a, row, Segment(a.matrix.column_blocks), operand);
   if (lane_index() == 0) a.summaries[row * kSegments + warp_index()] = summary;
 }
 
@@ -254,7 +272,7 @@ DEVICE void find_operand(const DecodeProductArguments& a, const Tokens& tokens, 
   if constexpr (kTokens == 1) {
     auto* operand = reinterpret_cast<uint16_t*>(own_operand);
     const SegmentSummary summary =
-        prepare_segment<kHasRegisters>(a.source, tokens.first / a.pairs_per_source_row, segment, operand);
+        prepare_segment<kHasRegisters>(a, tokens.first / a.pairs_per_source_row, segment, {operand});
     if (lane == 0) summaries[0][warp_index()] = summary;
     sync_warp();
     rows[0] = operand + start;
@@ -279,9 +297,9 @@ DEVICE void multiply(const DecodeProductArguments& a) {
   Tokens tokens{.first = static_cast<int>(blockIdx.y) * kTokens};
   tokens.count = min(kTokens, *a.row_count * a.chosen - tokens.first);
   // Weights are on their way before the input is ready, unless the input chooses them.
-  if (tokens.count <= 0 || a.routes.data != nullptr) {
-    await_inputs();
-    if (tokens.count <= 0) return;
+  if (tokens.count <= 0) return await_inputs();
+  if (a.routes.data != nullptr) {
+    await_source(a.runs_beside);
     tokens.expert = static_cast<int>(a.routes[tokens.first / a.chosen][tokens.first % a.chosen]);
   }
   const uint32_t groups = (a.matrix.strips + kStrips - 1) / kStrips;
@@ -330,6 +348,7 @@ DEVICE void multiply(const DecodeProductArguments& a) {
       held = 0;
     }
   }
+  if (a.runs_beside) await_inputs();
 }
 
 }  // namespace

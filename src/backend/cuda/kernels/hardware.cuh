@@ -6,7 +6,6 @@
 #include <cstdint>
 
 #define DEVICE __device__ __forceinline__
-#define DEVICE_OUTLINED inline __device__ __noinline__
 #define UNROLLED _Pragma("unroll")
 #define UNROLLED_2 _Pragma("unroll 2")
 #define UNROLLED_4 _Pragma("unroll 4")
@@ -37,6 +36,14 @@ DEVICE unsigned long long device_time() {
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;\n\tgriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Takes its place in a kernel that needs nothing of the one before it. All earlier ones have ended by the time
+// it starts. It must still call await_inputs() before it ends.
+DEVICE void go_ahead() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
 
@@ -72,7 +79,7 @@ DEVICE void sync_block() {
   __syncthreads();
 }
 
-// The same for a block of kThreads, whose warps may come from different places in the code.
+// The same for kThreads of the block, whose warps may come from different places in the code.
 template <int kThreads>
 DEVICE void sync_from_anywhere() {
   asm volatile("bar.sync 1, %0;" ::"n"(kThreads) : "memory");
@@ -209,10 +216,51 @@ DEVICE void load_transposed_tiles(uint32_t (&tiles)[4], const void* row) {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+// Counts arrivals in shared memory. Each full count ends a phase, and the first phase is even.
+struct Signal {
+  uint64_t state;
+};
+
+// A barrier must follow before its first use.
+DEVICE void arm(Signal& signal, int arrivals) {
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(&signal)), "r"(arrivals) : "memory");
+}
+
+DEVICE void arrive_if(bool wanted, Signal& signal) {
+  asm volatile("{.reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared.b64 _, [%0];}" ::"r"(
+                   shared_address(&signal)),
+               "r"(int{wanted})
+               : "memory");
+}
+
+// Arrives once the thread's copies so far have finished, without waiting for that.
+DEVICE void arrive_after_copies(Signal& signal) {
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&signal)) : "memory");
+}
+
+// Until the phase of this parity has ended.
+DEVICE void await_phase(Signal& signal, int parity) {
+  asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::"r"(
+                   shared_address(&signal)),
+               "r"(parity)
+               : "memory");
+}
+
+// Warpgroups of a block trade registers. These say how many each thread ends with.
+template <int kRegisters>
+DEVICE void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+DEVICE void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
 // Hopper's products run by themselves, on four warps together. Their operands and sums must be left alone
 // until await_products() says that they have finished.
 
-// Comes between a thread's writes to shared memory and the barrier after which products read them.
+// Comes between writes to shared memory and the products that read them, on either side of their barrier.
 DEVICE void publish_to_products() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
@@ -242,11 +290,18 @@ DEVICE uint64_t describe_panel(const std::byte* panel, int step) {
   return kSwizzledBy128 | kStrides | ((shared_address(panel) + 32 * step) & 0x3FFFF) >> 4;
 }
 
-// multiply_tiles() with 16 right operands, whose columns are the rows of a panel.
-DEVICE void start_product(float (&sums)[16][4], const uint32_t (&left)[4], const std::byte* right, int step) {
-  asm volatile(SCORIA_PRODUCT_128 "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
-               : SCORIA_8_SUMS(0), SCORIA_8_SUMS(8)
-               : SCORIA_LEFT, "l"(describe_panel(right, step)));
+// multiply_tiles() with 8 or 16 right operands, whose columns are the rows of a panel.
+template <int kTiles>
+DEVICE void start_product(float (*sums)[4], const uint32_t (&left)[4], const std::byte* right, int step) {
+  if constexpr (kTiles == 8) {
+    asm volatile(SCORIA_PRODUCT_64 "{%32, %33, %34, %35}, %36, 1, 1, 1, 0;"
+                 : SCORIA_8_SUMS(0)
+                 : SCORIA_LEFT, "l"(describe_panel(right, step)));
+  } else {
+    asm volatile(SCORIA_PRODUCT_128 "{%64, %65, %66, %67}, %68, 1, 1, 1, 0;"
+                 : SCORIA_8_SUMS(0), SCORIA_8_SUMS(8)
+                 : SCORIA_LEFT, "l"(describe_panel(right, step)));
+  }
 }
 
 // The same with 64 rows of a panel on the left. Unless it `adds`, it replaces the sums.

@@ -1,5 +1,6 @@
 // The operand of prompt rows, and their products on devices without Hopper's warpgroup instructions.
 #include "backend/cuda/kernels/prefill_product.cuh"
+#include "backend/cuda/kernels/tile_stages.cuh"
 
 namespace scoria::cuda {
 namespace {
@@ -31,28 +32,40 @@ DEVICE void prepare_operand(const PrefillProductArguments& a) {
 
 template <typename Weights>
 DEVICE void multiply(const PrefillProductArguments& a) {
-  using Tile = ProductTile<Weights, false>;
+  using Stages = TileStages<Weights, kTileTokens, false>;
   await_inputs();
-  const ExpertTile pairs = Tile::find(a);
-  if (pairs.pairs == 0) return;
-  const Tile tile(a, pairs);
-  const int lane = lane_index();
-  ROLLED for (int stage = 0; stage + 1 < Tile::kStages; ++stage) tile.start_loading(stage, stage);
+  const PromptTile tile(a);
+  if (tile.tokens() == 0) return;
+  tile.prepare_writer();
+  StageCopier<Stages, kThreads> copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
+  const auto start_loading = [&](int block) {
+    if (block < a.matrix.column_blocks) {
+      copier.start_operand(block % Stages::kCount);
+      copier.start_weights(block % Stages::kCount);
+    }
+    close_copy_group();
+  };
+  ROLLED for (int block = 0; block + 1 < Stages::kCount; ++block) start_loading(block);
 
-  TileSums sums;
+  const int lane = lane_index();
+  const int scale_offset = Weights::scale_offset(a.matrix.packing, lane);
+  TileSums<kTileTokens> sums;
   clear(sums);
   ROLLED for (int block = 0; block < a.matrix.column_blocks; ++block) {
-    const int stage = block % Tile::kStages;
-    await_copies<Tile::kStages - 2>();
+    const int stage = block % Stages::kCount;
+    await_copies<Stages::kCount - 2>();
     sync_block();
-    tile.start_loading(block + Tile::kStages - 1, (block + Tile::kStages - 1) % Tile::kStages);
-    const Weights weights[kWarpStrips] = {tile.weights(stage, 0), tile.weights(stage, 1)};
+    start_loading(block + Stages::kCount - 1);
+    const auto read = [&](int strip) {
+      return Weights(Stages::weights(stage, warp_index() * kWarpStrips + strip), lane, scale_offset);
+    };
+    const Weights weights[kWarpStrips] = {read(0), read(1)};
     UNROLLED for (int step = 0; step < 4; ++step) {
       uint32_t left[kWarpStrips][4];
       UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) weights[strip].expand(step, left[strip]);
       UNROLLED for (int first = 0; first < kTileTokens / 8; first += 2) {
         uint32_t right[4];
-        load_tiles(right, tile.operand(stage) +
+        load_tiles(right, Stages::operand(stage) +
                               panel_offset(8 * first + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
         UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
           multiply_tiles(sums[strip][first], left[strip], right[0], right[1]);
@@ -61,7 +74,7 @@ DEVICE void multiply(const PrefillProductArguments& a) {
       }
     }
   }
-  tile.finish(sums);
+  tile.writer().write(sums, tile.tokens());
 }
 
 }  // namespace

@@ -4,20 +4,21 @@
 namespace scoria::cuda {
 namespace {
 
-// A thread takes one channel of one row. The thread of a run's first row alone touches the state, which may
-// be updated in place, so it also takes the other rows that reach back into it.
 template <int kTaps>
-DEVICE void convolve_up_to(const ConvolutionArguments& a) {
-  const int row = blockIdx.y;
+DEVICE void write_convolved(const ConvolutionArguments& a, int row, const float (&weights)[kTaps], const float* inputs) {
+  float sum = 0;
+  UNROLLED for (int tap = 0; tap < kTaps; ++tap) sum = tap < a.taps ? fmaf(weights[tap], inputs[tap], sum) : sum;
+  a.output[row][global_index()] = a.silu ? sum * sigmoid(sum) : sum;
+}
+
+// The thread of a run's first row alone touches the state, which may be updated in place, so it also takes the
+// other rows that reach back into it.
+template <int kTaps>
+DEVICE void convolve_row(const ConvolutionArguments& a, int row, const RunRecord& run, const float (&weights)[kTaps]) {
   const int channel = global_index();
-  if (row >= a.pass.counts->rows || channel >= a.width) return await_inputs();
-  const RunRecord run = a.pass.runs[a.pass.rows[row].run];
   const int index = row - run.first_row;
   const int kept = a.taps - 1;
-  if (index > 0 && index < kept) return await_inputs();
-  float weights[kTaps];
-  UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] = a.weights[channel * a.taps + min(tap, kept)];
-  await_inputs();
+  if (index > 0 && index < kept) return;
   const auto state_index = [&](int age) { return a.state_offset + int64_t{age} * a.width + channel; };
   // The inputs from `first` to `last`, whose loads are in flight together.
   const auto read = [&](int first, int last, float (&inputs)[kTaps]) {
@@ -34,14 +35,33 @@ DEVICE void convolve_up_to(const ConvolutionArguments& a) {
   ROLLED for (int at = index; at < (index == 0 ? min(kept, run.rows) : index + 1); ++at) {
     float inputs[kTaps];
     read(at - kept, at, inputs);
-    float sum = 0;
-    UNROLLED for (int tap = 0; tap < kTaps; ++tap) sum =
-        tap <= kept ? fmaf(weights[tap], inputs[tap], sum) : sum;
-    a.output[run.first_row + at][channel] = a.silu ? sum * sigmoid(sum) : sum;
+    write_convolved(a, run.first_row + at, weights, inputs);
   }
   UNROLLED for (int age = 0; age < kTaps - 1; ++age) {
     if (index == 0 && age < kept) run.state_after[state_index(age)] = newest[age];
   }
+}
+
+// A thread takes one channel of some rows. Inside a run, they share their loads.
+template <int kTaps>
+DEVICE void convolve_up_to(const ConvolutionArguments& a) {
+  const int first = static_cast<int>(blockIdx.y) * a.thread_rows;
+  const int end = min(first + a.thread_rows, a.pass.counts->rows);
+  const int channel = global_index();
+  if (first >= end || channel >= a.width) return await_inputs();
+  const auto run_of = [&](int row) { return a.pass.runs[a.pass.rows[row].run]; };
+  const RunRecord run = run_of(first);
+  const int kept = a.taps - 1;
+  float weights[kTaps];
+  UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] = a.weights[channel * a.taps + min(tap, kept)];
+  await_inputs();
+  if (end - first < kConvolvedRows || first - kept <= run.first_row || end > run.first_row + run.rows) {
+    ROLLED for (int row = first; row < end; ++row) convolve_row(a, row, row == first ? run : run_of(row), weights);
+    return;
+  }
+  float inputs[kConvolvedRows + kTaps - 1];
+  UNROLLED for (int i = 0; i < kConvolvedRows + kTaps - 1; ++i) inputs[i] = a.input[min(first - kept + i, end - 1)][channel];
+  UNROLLED for (int i = 0; i < kConvolvedRows; ++i) write_convolved(a, first + i, weights, inputs + i);
 }
 
 DEVICE void convolve(const ConvolutionArguments& a) {

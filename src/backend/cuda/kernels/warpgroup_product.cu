@@ -1,53 +1,41 @@
-// Products for prompt rows on Hopper. While one of a warp's two strips is multiplied, it expands the other.
+// Products for prompt rows on Hopper.
 #include "backend/cuda/kernels/prefill_product.cuh"
+#include "backend/cuda/kernels/tile_ring.cuh"
 
 namespace scoria::cuda {
 namespace {
 
 template <typename Weights>
 DEVICE void multiply(const PrefillProductArguments& a) {
-  using Tile = ProductTile<Weights, true>;
-  // At a block's barrier, products may still be reading the stage before it.
-  constexpr int kAhead = Tile::kStages - 2;
+  using Ring = TileRing<TileStages<Weights, kTileTokens, true>>;
   await_inputs();
-  const ExpertTile pairs = Tile::find(a);
-  if (pairs.pairs == 0) return;
-  const Tile tile(a, pairs);
-  if (shared_address(tile.operand(0)) % 1024 != 0) __trap();
-  ROLLED for (int stage = 0; stage < kAhead; ++stage) tile.start_loading(stage, stage);
-
-  TileSums sums;
-  clear(sums);
-  uint32_t left[kWarpStrips][4][4];
-  UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) pin(sums[strip]);
-  ROLLED for (int block = 0; block < a.matrix.column_blocks; ++block) {
-    const int stage = block % Tile::kStages;
-    await_copies<kAhead - 1>();
-    publish_to_products();
-    sync_block();
-    tile.start_loading(block + kAhead, (block + kAhead) % Tile::kStages);
-    UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
-      await_products<kWarpStrips - 1>();
-      const Weights weights = tile.weights(stage, strip);
-      UNROLLED for (int step = 0; step < 4; ++step) {
-        weights.expand(step, left[strip][step]);
-        pin(left[strip][step]);
-      }
-      open_product_group();
-      UNROLLED for (int step = 0; step < 4; ++step)
-          start_product(sums[strip], left[strip][step], tile.operand(stage), step);
-      close_product_group();
-    }
-  }
-  await_products<0>();
-  UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) pin(sums[strip]);
-  tile.finish(sums);
+  const PromptTile tile(a);
+  if (tile.tokens() == 0) return;
+  const int blocks = a.matrix.column_blocks;
+  Ring::run(
+      [&](Ring& ring) {
+        typename Ring::Copier copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
+        ring.fill(copier, blocks, tile.tokens());
+        tile.writer().prefetch_residual(tile.pair_of(thread_index() % kCopiers));
+      },
+      [&](Ring& ring) {
+        tile.prepare_writer();
+        TileSums<kTileTokens> sums;
+        clear(sums);
+        // An expert's last tile is often nearly empty.
+        if (tile.tokens() <= kTileTokens / 2) {
+          ring.template multiply<kTileTokens / 2>(a.matrix.packing, blocks, sums, a.mode);
+        } else {
+          ring.template multiply<kTileTokens>(a.matrix.packing, blocks, sums, a.mode);
+        }
+        tile.writer().write(sums, tile.tokens());
+      });
 }
 
 }  // namespace
 
-#define SCORIA_WARPGROUP_PRODUCT(name, codes, bits)                             \
-  SCORIA_KERNEL(warpgroup_product_##name, PrefillProductArguments, kThreads, 1, \
+#define SCORIA_WARPGROUP_PRODUCT(name, codes, bits)                                 \
+  SCORIA_KERNEL(warpgroup_product_##name, PrefillProductArguments, kRingThreads, 1, \
                 multiply<Block<Codes::codes, bits>>)
 SCORIA_EACH_PACKING(SCORIA_WARPGROUP_PRODUCT)
 

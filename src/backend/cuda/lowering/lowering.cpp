@@ -8,8 +8,6 @@
 namespace scoria::cuda {
 namespace {
 
-using Operations = std::span<const graph::Operation>;
-
 size_t body_length(const graph::Graph& graph) {
   const auto selects = [](const graph::Operation& op) {
     return std::holds_alternative<graph::SelectOutputs>(op);
@@ -17,9 +15,11 @@ size_t body_length(const graph::Graph& graph) {
   return std::ranges::find_if(graph.operations, selects) - graph.operations.begin();
 }
 
-void lower_each(StageList& list, Operations operations) {
-  for (const graph::Operation& operation : operations)
-    std::visit([&](const auto& op) { lower(list, op); }, operation);
+void lower_each(StageList& list, size_t first, size_t end) {
+  for (size_t i = first; i < end; ++i) {
+    list.joins_wave = list.context.layout.joins_wave[i];
+    std::visit([&](const auto& op) { lower(list, op); }, list.graph.operations[i]);
+  }
 }
 
 }  // namespace
@@ -27,14 +27,14 @@ void lower_each(StageList& list, Operations operations) {
 std::vector<Stage> lower_body(const LoweringContext& context, Role role, int rows) {
   StageList list(context, role, rows, graph::Rows::tokens);
   add_turns(list);
-  lower_each(list, Operations(context.graph.operations).first(body_length(context.graph)));
+  lower_each(list, 0, body_length(context.graph));
   add_feature_exports(list);
   return std::move(list.stages);
 }
 
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs) {
   StageList list(context, Role::generated, outputs, graph::Rows::outputs);
-  lower_each(list, Operations(context.graph.operations).subspan(body_length(context.graph)));
+  lower_each(list, body_length(context.graph), context.graph.operations.size());
   return std::move(list.stages);
 }
 

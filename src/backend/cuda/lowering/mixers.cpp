@@ -163,7 +163,8 @@ void lower(StageList& /*list*/, const graph::Rope& /*op*/) {
 
 void lower(StageList& list, const graph::Convolution& op) {
   const int width = list.graph[op.input].width;
-  list.add({Module::recurrent, "convolution", ceil_div(width, kThreads), list.rows},
+  const int thread_rows = list.role == Role::prompt ? kConvolvedRows : 1;
+  list.add({Module::recurrent, "convolution", ceil_div(width, kThreads), ceil_div(list.rows, thread_rows)},
            ConvolutionArguments{.pass = list.pass,
                                 .input = list[op.input],
                                 .output = list[op.output],
@@ -171,6 +172,7 @@ void lower(StageList& list, const graph::Convolution& op) {
                                 .state_offset = list.context.layout.state_offsets[op.state],
                                 .width = width,
                                 .taps = op.taps,
+ .thread_rows = thread_rows,
                                 .silu = op.silu});
 }
 

@@ -1,6 +1,7 @@
 // Products with weights. For experts, generated rows take each pair of a row and an expert by itself, and
 // prompt rows are grouped by expert first.
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "backend/cuda/lowering/operations.h"
@@ -71,9 +72,8 @@ DecodePlan plan_decode_product(const StageList& list, const Product& product, co
   return deep;
 }
 
-Stage& add_decode_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
-  const Device& device = list.context.device;
-  const DecodeProductArguments arguments{.row_count = list.row_count,
+DecodeProductArguments decode_arguments(const StageList& list, const Product& product, const PackedMatrix& matrix) {
+  return {.row_count = list.row_count,
                                          .matrix = matrix,
                                          .source = product.source,
                                          .operand = list.scratch<uint16_t>(kOperand),
@@ -82,8 +82,39 @@ Stage& add_decode_product(StageList& list, const Product& product, const PackedM
                                          .routes = product.routes,
                                          .chosen = product.chosen,
                                          .pairs_per_source_row = product.pairs_per_source_row,
-                                         .prefetch_bytes = device.settings.prefetch_bytes};
+                                         .prefetch_bytes = list.context.device.settings.prefetch_bytes};
+}
+
+// Returns the product's own stage.
+size_t add_batch_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
+  const int groups = ceil_div(list.rows, kBatchTokens);
+  const int tiles = ceil_div(matrix.strips, kTileStrips);
+  const int blocks_for_each = std::clamp(list.context.device.multiprocessors / (groups * tiles), 1, kSegments);
+  DecodeProductArguments arguments = decode_arguments(list, product, matrix);
+  arguments.parts = groups * tiles > kMostDividedTiles ? 1 : static_cast<int>(std::bit_floor<unsigned>(blocks_for_each));
+  arguments.segment_sums = list.scratch<float>(kSegmentSums);
+  arguments.mode = list.context.device.settings.mode;
+  if (needs_operand(list, product)) list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
+  const size_t own = list.stages.size();
+  const TileShape shape{kBatchTokens, true};
+  list.add({.module = Module::warpgroup_batch,
+            .name = formatted("batch_product_{}", name_of(matrix.packing)),
+            .blocks = groups * arguments.parts,
+            .rows = tiles,
+            .threads = shape.threads(),
+            .shared_bytes = shape.shared_bytes(matrix.packing)},
+           arguments);
+  if (arguments.parts > 1) list.add({Module::warpgroup_batch, "add_segments", matrix.strips, groups}, arguments);
+  return own;
+}
+
+Stage& add_decode_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
+  const Device& device = list.context.device;
+  if (device.uses_warpgroups && product.routes.data == nullptr && list.rows >= device.settings.batch_rows)
+    return list.stages[add_batch_product(list, product, matrix)];
   const auto [shape, blocks, shared_bytes] = plan_decode_product(list, product, matrix);
+  DecodeProductArguments arguments = decode_arguments(list, product, matrix);
+  arguments.runs_beside = list.joins_wave && shape.tokens == 1 && (device.settings.mode & 2) == 0;
   if (shape.tokens > 1 && needs_operand(list, product))
     list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
 
@@ -107,18 +138,19 @@ Stage& add_prefill_product(StageList& list, const Product& product, const Packed
                                           .result = product.result,
                                           .groups = is_grouped ? groups_of(list) : ExpertGroups{},
                                           .chosen = product.chosen,
-                                          .pairs_per_source_row = product.pairs_per_source_row};
+                                          .pairs_per_source_row = product.pairs_per_source_row, .mode = list.context.device.settings.mode};
   const int pairs = list.rows * product.chosen;
   if (needs_operand(list, product)) {
     list.add({Module::prefill_product, "prefill_operand", pairs / product.pairs_per_source_row}, arguments);
   }
-  const PrefillShape shape{list.context.device.uses_warpgroups};
+  const TileShape shape{kTileTokens, list.context.device.uses_warpgroups};
   return list.add({.module = shape.uses_warpgroups ? Module::warpgroup_product : Module::prefill_product,
                    .name = formatted("{}_product_{}", shape.uses_warpgroups ? "warpgroup" : "prefill",
                                      name_of(matrix.packing)),
                    .blocks = is_grouped ? most_expert_tiles(pairs, product.weights.experts)
                                         : ceil_div(pairs, kTileTokens),
                    .rows = ceil_div(matrix.strips, kTileStrips),
+                   .threads = shape.threads(),
                    .shared_bytes = shape.shared_bytes(matrix.packing)},
                   arguments);
 }

@@ -35,6 +35,7 @@ struct StageList {
 
   template <typename Arguments>
   Stage& add(const Launch& launch, const Arguments& arguments) {
+    joins_wave = false;
     return stages.emplace_back(make_stage(context.device, launch, arguments));
   }
 
@@ -51,6 +52,7 @@ struct StageList {
   const int* const row_count;
 
   std::vector<Stage> stages;
+  bool joins_wave = false;  // the next stage needs nothing of the last
   // What kOperand holds, if a further product could use it: a value, and its norm's weights and epsilon.
   std::optional<std::tuple<graph::Value, const float*, float>> operand;
 };

@@ -47,15 +47,15 @@ class AttentionStages {
     const int group = query_heads_ / state_.heads;
     const DecodeAttention shape =
         schedule_decode_attention(state_, group, context_.abilities, context_.tuning);
-    const bool appends = op_.key && list_.rows == 1 && shape.heads == group;
+    const bool appends = op_.key && list_.rows <= context_.tuning.appending_rows;
     if (op_.key && !appends) add_append(0);
     const Section splits = kSplitSections[kind_of(state_)];
     const AttentionDecodeArguments arguments{
-        .heads = heads_, .splits = list_.records_of(splits), .partials = list_.scratch(kSplitPartials)};
+        .heads = heads_, .splits = list_.records_of(splits), .partials = list_.scratch(kSplitPartials), .rows = list_.records_of(kRows)};
     const int head_groups = query_heads_ / shape.heads;
     const int groups = std::min(context_.tuning.split_groups * list_.rows, kMostSplitGroups);
     add_attention({kernel(Shader::attention_decode, shape.threads, appends)
-                       .set(kOwn, {shape.heads, shape.parts, appends}),
+                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0}),
                    arguments, head_groups,
                    std::min(ceil_div(groups, head_groups), context_.layout.limits.records[splits])});
 
@@ -107,9 +107,10 @@ class AttentionStages {
   }
 
   void add_attention(const Dispatch& dispatch) {
-    Stage& stage = list_.add(state_.window == 0 ? "attention" : "windowed_attention", dispatch);
-    stage.bytes_per_key = kv_bytes_per_token(state_);
-    stage.keys = kind_of(state_);
+    list_.add({.name = state_.window == 0 ? "attention" : "windowed_attention",
+               .dispatches = {dispatch},
+               .bytes_per_key = kv_bytes_per_token(state_),
+               .keys = kind_of(state_)});
   }
 
   StageList& list_;

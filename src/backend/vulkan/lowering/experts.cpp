@@ -86,8 +86,10 @@ class ExpertStages {
   }
 
   void add_product(const ProductShape& shape, const Dispatch& dispatch) {
-    list_.add(shape.gated ? "experts_up" : "experts_down", dispatch).weight_bytes =
-        shape.matrix.stored_bytes() / op_.count * std::min(pairs(), op_.count) * (shape.gated ? 2 : 1);
+    const int64_t matrices = int64_t{std::min(pairs(), op_.count)} * (shape.gated ? 2 : 1);
+    list_.add({.name = shape.gated ? "experts_up" : "experts_down",
+               .dispatches = {dispatch},
+               .weight_bytes = shape.matrix.stored_bytes() / op_.count * matrices});
   }
 
   void add_pair_product(const ProductShape& shape, LinearDecodeArguments arguments) {
@@ -119,7 +121,7 @@ class ExpertStages {
 
   void add_mix(Address pair_slots) {
     Kernel kernel(Shader::mix_experts, kThreadsPerGroup);
-    const MixExpertsArguments arguments{.result = list_.result_for(op_.output, kernel.set(kOwn, {chosen_})),
+    const MixExpertsArguments arguments{.result = list_.result_for(op_.output, kernel.set(kOwn, {chosen_, pair_slots != 0})),
                                         .row_count = list_.row_count,
                                         .routes = list_.address(op_.routes),
                                         .parts = list_.scratch(kExpertParts),

@@ -13,31 +13,20 @@ size_t body_length(const graph::Graph& graph) {
   return std::ranges::find_if(graph.operations, selects) - graph.operations.begin();
 }
 
-std::vector<Stage> lower_all(StageList list, std::span<const graph::Operation> operations) {
-  for (const graph::Operation& operation : operations)
+std::vector<Stage> lower_all(StageList list, size_t first, size_t end) {
+  for (size_t i = first; i < end; ++i) {
+    const graph::Operation& operation = list.graph.operations[i];
+    list.begin_operation(list.context.layout.joins_wave[i]);
     std::visit([&](const auto& op) { lower(list, op); }, operation);
+    list.end_operation(output_of(operation));
+  }
   return std::move(list.stages);
 }
 
 }  // namespace
 
-graph::Graph with_siblings_together(graph::Graph graph) {
-  const auto lone_input = [](const graph::Operation& operation) {
-    const auto* linear = std::get_if<graph::Linear>(&operation);
-    return linear != nullptr && !linear->residual ? std::optional(linear->input) : std::nullopt;
-  };
-  for (auto first = graph.operations.begin(); first != graph.operations.end(); ++first) {
-    const std::optional<Value> input = lone_input(*first);
-    if (!input) continue;
-    const auto sibling = std::ranges::find(first + 1, graph.operations.end(), input, lone_input);
-    if (sibling != graph.operations.end()) std::rotate(first + 1, sibling, sibling + 1);
-  }
-  return graph;
-}
-
 std::vector<Stage> lower_body(const LoweringContext& context, Family family, int rows) {
-  return lower_all(StageList(context, family, rows, kRows),
-                   std::span(context.graph.operations).first(body_length(context.graph)));
+  return lower_all(StageList(context, family, rows, kRows), 0, body_length(context.graph));
 }
 
 std::vector<Stage> lower_export(const LoweringContext& context, int rows) {
@@ -62,7 +51,7 @@ std::vector<Stage> lower_export(const LoweringContext& context, int rows) {
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs) {
   std::vector<Stage> stages =
       lower_all(StageList(context, Family::decode, outputs, kOutputs),
-                std::span(context.graph.operations).subspan(body_length(context.graph)));
+                body_length(context.graph), context.graph.operations.size());
   std::ranges::move(lower_sampler(context, outputs), std::back_inserter(stages));
   return stages;
 }

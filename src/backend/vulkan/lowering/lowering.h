@@ -18,9 +18,6 @@ struct LoweringContext {
   const Tuning& tuning;
 };
 
-// Moves products that share an input next to each other, where they need no barrier between them.
-graph::Graph with_siblings_together(graph::Graph graph);
-
 // The operations before SelectOutputs, for up to `rows` rows of one family.
 std::vector<Stage> lower_body(const LoweringContext& context, Family family, int rows);
 

@@ -32,8 +32,10 @@ std::vector<Dispatch> for_each_piece(const StageList& list, const graph::Linear&
 }
 
 std::vector<Dispatch> gating_product(const StageList& list, const graph::Linear& op) {
-  Kernel kernel(Shader::linear_gating, kThreadsPerGroup);
-  set_matrix(kernel, *op.weight);
+  // Four threads for each block of columns, if a workgroup has so many.
+  const bool is_wide = op.weight->columns > kThreadsPerGroup / 4 * kBlockColumns;
+  Kernel kernel(Shader::linear_gating, is_wide ? std::min(list.context.abilities.most_threads, 512) : kThreadsPerGroup);
+  set_matrix(kernel, *op.weight).set(kOwn, {op.input_norm.has_value()});
   std::vector<Dispatch> dispatches;
   for (const Piece& piece : list.context.weights.pieces(op.weight)) {
     const LinearGatingArguments arguments{.row_count = list.row_count,
@@ -113,7 +115,7 @@ Kernel decode_kernel(const StageList& list, const ProductShape& shape, const Dec
   return set_matrix(kernel, shape.matrix)
       .set(kOwn, {number(decode_operand(shape.matrix, abilities)), schedule.tokens, schedule.batch,
                   number(schedule.pairing), normed, schedule.segments, schedule.bundle, list.rows == 1,
-                  schedule.on_matrix_units ? abilities.fragment : 0,
+                  schedule.on_matrix_units ? abilities.fragment : number(schedule.stages_operand),
                   schedule.on_matrix_units ? abilities.byte_depth : 0})
       .set(kThreadRows, {schedule.thread_rows});
 }
@@ -132,7 +134,7 @@ void lower(StageList& list, const graph::Linear& op) {
                             : list.is_gating(op)           ? gating_product(list, op)
                                                            : decode_product(list, op),
               .weight_bytes = matrix.stored_bytes() * (op.gate ? 2 : 1)};
-  list.add_product(std::move(stage), op.residual ? std::nullopt : std::optional(op.input));
+  list.add_product(std::move(stage));
   if (const int spans = prefill_spans(matrix, op.gate.has_value());
       list.family == Family::prefill && spans > 1)
     add_spans(list, op, spans);

@@ -72,7 +72,7 @@ void lower(StageList& list, const graph::Embed& op) {
                                    .scale = op.scale};
     stage.dispatches.emplace_back(kernel, arguments, quad_groups(result.width), list.rows);
   }
-  list.add_product(std::move(stage), std::nullopt);
+  list.add(std::move(stage));
 }
 
 void lower(StageList& list, const graph::Input& op) {

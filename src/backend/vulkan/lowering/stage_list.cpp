@@ -13,6 +13,12 @@ OperandKey key_of(Value value, const std::optional<graph::Norm>& norm, int64_t f
   return {value, norm ? norm->weight.get() : nullptr, StageList::epsilon(norm), static_cast<int>(form)};
 }
 
+void join(Stage& stage, const Stage& other) {
+  stage.name += " + " + other.name;
+  stage.dispatches.insert(stage.dispatches.end(), other.dispatches.begin(), other.dispatches.end());
+  stage.weight_bytes += other.weight_bytes;
+}
+
 }  // namespace
 
 int quad_groups(int width) {
@@ -33,7 +39,8 @@ StageList::StageList(const LoweringContext& lowering, Family kernels, int most_r
       rows(most_rows),
       row_count(count_of(counted)),
       has_other_readers_(graph.values.size()),
-      wishes_(graph.values.size()) {
+      wishes_(graph.values.size()),
+      ready_from_(graph.values.size()) {
   has_other_readers_[index(graph.owner(graph.logits))] = true;
   for (const Value feature : graph.features) has_other_readers_[index(graph.owner(feature))] = true;
   is_read_ = has_other_readers_;
@@ -76,32 +83,37 @@ uint32_t StageList::stride(std::optional<Value> value) const {
   return value ? context.layout.arena[*value].stride * sizeof(float) : 0;
 }
 
-Stage& StageList::add(std::string name, const Dispatch& dispatch) {
-  shared_input_.reset();
-  return stages.emplace_back(Stage{.name = std::move(name), .dispatches = {dispatch}});
+void StageList::add(Stage stage) {
+  if (std::exchange(may_join_, false) && family != Family::prefill) {
+    join(stages.back(), stage);
+  } else {
+    stages.push_back(std::move(stage));
+  }
+  last_is_product_ = false;
 }
 
-// Neither result can lie on the other or on the input, since all three are still to be read.
-void StageList::add_product(Stage stage, std::optional<Value> input) {
-  if (!input || input != shared_input_ || overwrote_recent_slot_) {
-    stages.push_back(std::move(stage));
+void StageList::add_product(Stage stage) {
+  if (may_join_ && last_is_product_) {
+    join(stages.back(), stage);
   } else {
-    Stage& last = stages.back();
-    last.name += " + " + stage.name;
-    last.dispatches.insert(last.dispatches.end(), stage.dispatches.begin(), stage.dispatches.end());
-    last.weight_bytes += stage.weight_bytes;
+    add(std::move(stage));
   }
-  shared_input_ = input;
+  may_join_ = false;
+  last_is_product_ = true;
 }
 
 Address StageList::address_of(const Slot& slot) const {
   return scratch(kOperands + static_cast<int>(&slot - slots_.data()));
 }
 
+StageList::Slot& StageList::oldest_slot() {
+  return *std::ranges::min_element(slots_, {}, &Slot::last_use);
+}
+
 // Has `kernel` write the operand into the slot that was used longest ago.
 void StageList::feed(Value value, const Wish& wish, Kernel& kernel, Result& result) {
-  Slot& slot = *std::ranges::min_element(slots_, {}, &Slot::last_use);
-  overwrote_recent_slot_ = slot.key && slot.last_use + 1 >= std::ssize(stages);
+  Slot& slot = oldest_slot();
+  if (slot.key && slot.last_use + 1 >= std::ssize(stages)) may_join_ = false;  // the last stage may use it
   slot = {.key = key_of(value, wish.norm, number(wish.form)), .last_use = std::ssize(stages)};
   kernel.set(kNextOperand, {number(wish.form)});
   result.operand = address_of(slot);
@@ -115,21 +127,27 @@ Result StageList::result_for(Value output, Kernel& kernel) {
   return result;
 }
 
+// If the value has been there for a while, this runs beside an earlier stage.
+void StageList::add_decode_operand(Value input, const Wish& wish) {
+  const int64_t earliest = std::max(ready_from_[index(graph.owner(input))], oldest_slot().last_use + 1);
+  Kernel copy(Shader::elementwise, kThreadsPerGroup);
+  ElementwiseArguments arguments{.result = {.width = static_cast<uint32_t>(graph[input].width)},
+                                 .row_count = row_count,
+                                 .left = address(input),
+                                 .left_stride = stride(input)};
+  feed(input, wish, copy.set(kOwn, {number(Elementwise::copy)}), arguments.result);
+  Stage stage{.name = "operand", .dispatches = {{copy, arguments, quad_groups(graph[input].width), rows}}};
+  may_join_ = may_join_ && earliest + 1 < std::ssize(stages);
+  earliest < std::ssize(stages) && context.tuning.waves > 1 ? join(stages[earliest], stage) : (may_join_ = false, add(std::move(stage)));
+}
+
 Address StageList::decode_operand_of(Value input, const std::optional<graph::Norm>& norm,
                                      const Matrix& matrix) {
   const Wish wish{norm, decode_operand(matrix, context.abilities)};
   const auto find = [&] {
     return std::ranges::find(slots_, std::optional(key_of(input, norm, number(wish.form))), &Slot::key);
   };
-  if (find() == slots_.end()) {
-    Kernel copy(Shader::elementwise, kThreadsPerGroup);
-    ElementwiseArguments arguments{.result = {.width = static_cast<uint32_t>(graph[input].width)},
-                                   .row_count = row_count,
-                                   .left = address(input),
-                                   .left_stride = stride(input)};
-    feed(input, wish, copy.set(kOwn, {number(Elementwise::copy)}), arguments.result);
-    add("operand", {copy, arguments, quad_groups(graph[input].width), rows});
-  }
+  if (find() == slots_.end()) add_decode_operand(input, wish);
   Slot& slot = *find();
   slot.last_use = std::ssize(stages) + 1;  // so that the product's own result does not take it
   return address_of(slot);

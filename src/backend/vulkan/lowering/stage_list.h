@@ -53,9 +53,15 @@ class StageList {
   }
   static float epsilon(const std::optional<graph::Norm>& norm) { return norm ? norm->epsilon : 0; }
 
-  Stage& add(std::string name, const Dispatch& dispatch);
-  // Adds a product of `input` that has no other input. If the last stage is one too, they run side by side.
-  void add_product(Stage stage, std::optional<Value> input);
+  // An operation that joins a wave runs its first stage side by side with the last one, where scratch memory
+  // allows.
+  void begin_operation(bool joins_wave) { may_join_ = joins_wave && context.tuning.waves > 1; }
+  void end_operation(Value output) { ready_from_[index(output)] = std::ssize(stages); }
+
+  void add(Stage stage);
+  void add(std::string name, const Dispatch& dispatch) { add({.name = std::move(name), .dispatches = {dispatch}}); }
+  // Of the stages of the prefill family, only these can share the scratch memory.
+  void add_product(Stage stage);
 
   bool is_read(Value value) const { return is_read_[index(value)]; }
 
@@ -95,15 +101,18 @@ class StageList {
   void note_readers(const graph::Operation& operation);
   void note_wish(const graph::Operation& operation);
   Address address_of(const Slot& slot) const;
+  Slot& oldest_slot();
   void feed(Value value, const Wish& wish, Kernel& kernel, Result& result);
+  void add_decode_operand(Value input, const Wish& wish);
 
   std::vector<bool> is_read_;                // by value
   std::vector<bool> has_other_readers_;      // by value: others than routers and gates
   std::vector<std::optional<Wish>> wishes_;  // by value: of the first decode product that reads it
   std::array<Slot, kOperandSlots> slots_;
   std::optional<OperandKey> prefill_operand_;
-  std::optional<Value> shared_input_;   // of the products in the last stage
-  bool overwrote_recent_slot_ = false;  // one that the last stage may use, which needs a barrier after it
+  std::vector<int64_t> ready_from_;  // by value: the first stage that may read it
+  bool may_join_ = false;
+  bool last_is_product_ = false;
 };
 
 }  // namespace scoria::vulkan

@@ -13,7 +13,7 @@ layout(push_constant) uniform Arguments {
 
 void main() {
   const uint row = gl_WorkGroupID.y;
-  if (row >= In4(row_count).value) return;
+  if (is_absent(row, row_count)) return;
   Row record = row_record(rows, row);
   const uint item = gl_WorkGroupID.x * THREADS + thread_index();
   const uint head = item / HEAD_QUADS;

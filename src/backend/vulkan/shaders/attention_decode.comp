@@ -5,18 +5,21 @@
 #define BULKY
 #include "base.glsl"
 #include "heads.glsl"
+#include "pass.glsl"
 #include "splits.glsl"
 
 layout(constant_id = 10) const uint HEADS = 1;
 layout(constant_id = 11) const uint VALUE_PARTS = 1;  // runs of keys whose values are summed apart
-// With one row in the pass, the split that needs the new key writes it, which saves a stage.
-layout(constant_id = 12) const bool APPENDS = false;
+// With so many rows in the pass at most, or else 0, a workgroup writes the new keys that it needs, which saves a stage.
+// Several may write one key, all with the same bits.
+layout(constant_id = 12) const uint APPENDED_ROWS = 0;
 
 const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multiplied apart
 const uint KEY_CHUNKS = HEAD_CHUNKS / KEY_PARTS;
 const uint PART_KEYS = SPLIT / VALUE_PARTS;
 const uint PART_PAGES = (PART_KEYS + PAGE_TOKENS - 1) / PAGE_TOKENS;
 const uint QUADS = HEADS * HEAD_QUADS;
+const uint APPENDERS = THREADS / HEAD_QUADS;  // keys that are written at once
 const bool LATE_VALUES = HEAD_SIZE > 256;  // registers cannot hold them beside the keys
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Split {
@@ -25,12 +28,14 @@ layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly 
   uint position;
   uint index;  // its first position over SPLIT
   uint rotary[3];
+  uint earlier_rows;  // of its segment in this pass
 };
 
 layout(push_constant) uniform Arguments {
   Heads heads;
   Address splits;  // after 16 bytes that begin with their number
   Address partials;
+  Address rows;
 };
 
 shared vec4 queries[QUADS];
@@ -154,12 +159,19 @@ void attend(uint thread, uint id) {
     precise vec4 query = query_quad(heads, row, rotary, head, item % HEAD_QUADS) * SCORE_SCALE;
     queries[item] = query;
   }
-  if (APPENDS && visible <= SPLIT) {
-    const uint quad = thread - (THREADS - HEAD_QUADS);
-    if (quad < HEAD_QUADS) append_quad(heads, row, position, rotary, split.pages[3], kv_head, quad);
+  // The split's new keys, which the last threads write since the first have queries.
+  const uint first_new = max(visible - min(APPENDED_ROWS > 1 ? split.earlier_rows + 1 : 1, visible), hidden);
+  if (APPENDED_ROWS > 0 && first_new < SPLIT) {
+    const uint writer = APPENDERS - 1 - thread / HEAD_QUADS;
+    [[dont_unroll]] for (uint key = first_new + writer; writer < APPENDERS && key < min(visible, SPLIT); key += APPENDERS) {
+      const uint age = visible - 1 - key;
+      uint its_rotary[3] = rotary;
+      if (APPENDED_ROWS > 1) its_rotary = row_record(rows, row - age).rotary;
+      append_quad(heads, row - age, position - age, its_rotary, split.pages[key / PAGE_TOKENS], kv_head, thread % HEAD_QUADS);
+    }
     controlBarrier(gl_ScopeWorkgroup, gl_ScopeWorkgroup, gl_StorageSemanticsBuffer,
                    gl_SemanticsAcquireRelease | gl_SemanticsMakeAvailable | gl_SemanticsMakeVisible);
-    if (thread % SPLIT == visible - 1) load_keys(thread, key_page, kv_head, keys);
+    if (thread % SPLIT - first_new < visible - first_new) load_keys(thread, key_page, kv_head, keys);
   }
   barrier();
 

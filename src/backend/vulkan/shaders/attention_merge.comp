@@ -44,7 +44,7 @@ void main() {
   Row record = row_record(rows, row);
   const uint skipped = oldest_key(record.position) / SPLIT;
   const uint first = record.first_splits[KV_KIND] + skipped;
-  const uint count = row < In4(rows - 16).value ? record.position / SPLIT + 1 - skipped : 0;
+  const uint count = is_absent(row, rows - 16) ? 0 : record.position / SPLIT + 1 - skipped;
   const float sink = optional_float(sinks, head, rows);
 
   Partial merged = Partial(vec4(0), LOWEST, 0);

@@ -58,6 +58,14 @@ float optional_float(Address row, uint column, Address harmless) {
   return uintBitsToFloat(load_word_if(row != 0, row + column * 4, harmless, 0));
 }
 
+// A quad of a row that may be absent. Loads on either side of a branch would wait for each other.
+vec4 quad_or(Address row, uint quad, vec4 absent, Address harmless) {
+  return mix(absent, load_quad(row != 0 ? row + quad * 16 : harmless, 0), bvec4(row != 0));
+}
+
+// Whether a row of the bucket is not one of the pass's. The first always is, and need not wait for the count.
+bool is_absent(uint row, Address row_count) { return row > 0 && row >= In4(row_count).value; }
+
 bvec4 within(uint quad, uint width) { return lessThan(quad * 4 + uvec4(0, 1, 2, 3), uvec4(width)); }
 
 // The quad with its columns from `width` on set to zero: padding may hold anything.

@@ -37,7 +37,7 @@ void main() {
   const uint row = gl_WorkGroupID.y;
   const uint quad = gl_WorkGroupID.x * THREADS + thread_index();
   const uint quads = (result.width + 31) / 32 * 8;
-  if (row >= In4(row_count).value || quad >= quads) return;
+  if (is_absent(row, row_count) || quad >= quads) return;
   UNROLLED for (uint j = 0; j < TAPS; ++j) taps[j] = load_quad(weights, j * quads + quad);
   Run run = run_record(runs, row_record(rows, row).run);
   const uint offset = row - run.first_row;

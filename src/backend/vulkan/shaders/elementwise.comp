@@ -35,7 +35,7 @@ float clamped(float value) { return floatBitsToUint(value) << 1 > 0xFF000000u ? 
 void main() {
   const uint row = gl_WorkGroupID.y;
   const uint quad = gl_WorkGroupID.x * THREADS + thread_index();
-  if (row >= In4(row_count).value || quad / 8 * 32 >= result.width) return;
+  if (is_absent(row, row_count) || quad / 8 * 32 >= result.width) return;
   const uint source_row = OPERATION == SELECT_OUTPUTS ? output_record(records, row).row : row;
   const Address source = OPERATION == INPUT ? row_record(records, row).inputs : row_address(left, left_stride, source_row);
   precise vec4 value = OPERATION == GATE_BY_ONE ? vec4(load_float(source, 0)) : load_quad(source, quad);

@@ -21,7 +21,7 @@ layout(push_constant) uniform Arguments {
 void main() {
   const uint row = gl_WorkGroupID.y;
   const uint quad = gl_WorkGroupID.x * THREADS + thread_index();
-  if (row >= In4(row_count).value || quad >= BLOCKS * 8) return;
+  if (is_absent(row, row_count) || quad >= BLOCKS * 8) return;
   const int given = row_record(rows, row).token;
   const uint token = load_word_if(given < 0, last_sampled + (-1 - given) * 4, rows, given);
   const uint tile = token / 32 - first_tile;

@@ -64,17 +64,20 @@ vec4 head_quad(Address head, Address norm, float epsilon, Address turns, uint ro
   const uint partner = !rotates ? quad : quad < span ? quad + span : pair;
   precise vec4 mine = load_quad(head, quad);
   precise vec4 other = load_quad(head, partner);
-  if (norm != 0) {
-    const float scale = head_scale(head, epsilon, quad);
-    mine = mine * scale * load_quad(norm, quad);
-    other = other * scale * load_quad(norm, partner);
+  // No branch lies between the loads, so they are in flight together.
+  const vec4 own_weights = quad_or(norm, quad, vec4(1), head);
+  const vec4 other_weights = quad_or(norm, partner, vec4(1), head);
+  uvec4 pairs[2];
+  if (span > 0) {
+    UNROLLED for (uint i = 0; i < 2; ++i) pairs[i] = In16(turns + ((rotates ? pair : 0) * 32 + i * 16)).value;
   }
-  if (rotates) {
-    const uvec4 first = In16(turns + pair * 32).value;
-    const uvec4 second = In16(turns + (pair * 32 + 16)).value;
-    const vec4 angles = vec4(angle_at(rotary, first.xy), angle_at(rotary, first.zw),
-                             angle_at(rotary, second.xy), angle_at(rotary, second.zw));
-    mine = fma(quad < span ? -other : other, sin(angles), mine * cos(angles));
+  const float scale = mix(1.0, head_scale(head, epsilon, quad), norm != 0);
+  mine = mine * scale * own_weights;
+  other = other * scale * other_weights;
+  if (span > 0) {
+    const vec4 angles = vec4(angle_at(rotary, pairs[0].xy), angle_at(rotary, pairs[0].zw),
+                             angle_at(rotary, pairs[1].xy), angle_at(rotary, pairs[1].zw));
+    mine = mix(mine, fma(quad < span ? -other : other, sin(angles), mine * cos(angles)), bvec4(rotates));
   }
   return mine;
 }

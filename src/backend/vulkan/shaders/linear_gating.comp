@@ -4,10 +4,12 @@
 #include "base.glsl"
 #include "weights.glsl"
 
+layout(constant_id = 10) const bool NORMED = false;
+
 layout(push_constant) uniform Arguments {
   Address row_count;
   Address source;
-  Address norm_weight;  // or 0
+  Address norm_weight;
   Address weights;
   Address bias;  // or 0
   Address result;
@@ -24,9 +26,11 @@ shared float squares[CREWS];
 
 void main() {
   const uint row = gl_WorkGroupID.y;
-  if (row >= In4(row_count).value) return;
+  if (is_absent(row, row_count)) return;
   const uint thread = thread_index();
   const Address tile = row_address(weights, TILE_BYTES, gl_WorkGroupID.x / 8);
+  const uint own_quad = first_tile * 8 + gl_WorkGroupID.x;
+  const vec4 biases = quad_or(bias, own_quad, vec4(0), source);
   float sum = 0;
   float own_squares = 0;
   for (uint block = thread / 4; block < BLOCKS; block += CREWS) {
@@ -35,7 +39,7 @@ void main() {
       const uint quad = block * 8 + i;
       precise vec4 inputs = without_padding(load_quad(row_address(source, source_stride, row), quad), quad, COLUMNS);
       own_squares = add_products(inputs, inputs, own_squares);
-      if (norm_weight != 0) inputs *= load_quad(norm_weight, quad);
+      if (NORMED) inputs *= load_quad(norm_weight, quad);
       sum = add_products(weight_quad(stored, i), inputs, sum);
     }
   }
@@ -53,8 +57,7 @@ void main() {
   }
   value = vec4(octet_sum(value.x), octet_sum(value.y), octet_sum(value.z), octet_sum(value.w));
   all_squares = octet_sum(all_squares);
-  if (norm_weight != 0) value *= inverse_rms(all_squares, COLUMNS, epsilon);
-  const uint quad = first_tile * 8 + gl_WorkGroupID.x;
-  UNROLLED for (uint i = 0; i < 4; ++i) value[i] += optional_float(bias, quad * 4 + i, source);
-  if (thread == 0) store_quad(row_address(result, result_stride, row), quad, value);
+  if (NORMED) value *= inverse_rms(all_squares, COLUMNS, epsilon);
+  value += biases;
+  if (thread == 0) store_quad(row_address(result, result_stride, row), own_quad, value);
 }

@@ -45,15 +45,15 @@ float sum_of_squares(Address span, uint thread) {
 
 void main() {
   const uint row = gl_WorkGroupID.y;
-  if (row >= In4(row_count).value) return;
+  if (is_absent(row, row_count)) return;
   const uint thread = thread_index();
   const bool exists = (gl_WorkGroupID.x * THREADS + thread) / 8 * 32 < result.width;
   const uint quad = exists ? gl_WorkGroupID.x * THREADS + thread : thread % 8;
   const Address own_row = row_address(source, source_stride, row);
   precise vec4 value = load_quad(own_row, quad);
   const vec4 weights = load_quad(weight, quad % SPAN_QUADS);
-  const vec4 gates = gate != 0 ? load_quad(row_address(gate, gate_stride, row), quad) : vec4(0);
-  const vec4 residuals = residual != 0 ? load_quad(row_address(residual, residual_stride, row), quad) : vec4(0);
+  const vec4 gates = quad_or(row_address(gate, gate_stride, row), quad, vec4(0), source);
+  const vec4 residuals = quad_or(row_address(residual, residual_stride, row), quad, vec4(0), source);
   const vec4 norm_weight = next_norm_weight(result, quad);
 
   value = value * inverse_rms(sum_of_squares(own_row + quad / SPAN_QUADS * SPAN * 4, thread), SPAN, epsilon) * weights;

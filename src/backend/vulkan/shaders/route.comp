@@ -1,5 +1,6 @@
 #version 460
-// Chooses one row's experts. Each expert counts those that beat it, which gives its place without any sorting.
+// Chooses one row's experts. An expert is a finalist unless CHOSEN octets have a better one. Each finalist counts those
+// that beat it, which gives its place without any sorting.
 #include "base.glsl"
 #include "activations.glsl"
 
@@ -19,8 +20,14 @@ layout(push_constant) uniform Arguments {
   float epsilon;
 };
 
-shared uint merits[EXPERTS];
+const uint OCTETS = (EXPERTS + 7) / 8;
+const uint TURNS = (EXPERTS + THREADS - 1) / THREADS;
+
+shared uint octet_bests[TURNS * THREADS / 8];
+shared uvec2 finalists[EXPERTS];  // merits and their experts, in any order
+shared uint finalist_count;
 shared float own_scores[EXPERTS];
+shared float factors[EXPERTS];
 shared uint chosen[CHOSEN];
 shared uint not_finite;
 
@@ -37,25 +44,45 @@ float weight_of(uint expert) {
 
 void main() {
   const uint row = gl_WorkGroupID.x;
-  if (row >= In4(row_count).value) return;
+  if (is_absent(row, row_count)) return;
   const uint thread = thread_index();
-  if (thread == 0) not_finite = 0;
-  barrier();
-  for (uint expert = thread; expert < EXPERTS; expert += THREADS) {
-    const float score = load_float(row_address(scores, scores_stride, row), expert);
-    if (!is_finite(score)) atomicOr(not_finite, 1);
-    precise float merit = choice_biases != 0 ? sigmoid(score) + float_or(choice_biases, expert, 0) : score;
-    merits[expert] = rank_of(merit);
+  if (thread == 0) not_finite = finalist_count = 0;
+  uint merits[TURNS];
+  bool are_finite = true;
+  UNROLLED for (uint turn = 0; turn < TURNS; ++turn) {
+    const uint expert = turn * THREADS + thread;
+    const uint existing = min(expert, EXPERTS - 1);
+    const float score = load_float(row_address(scores, scores_stride, row), existing);
+    const float bias = float_or(choice_biases, existing, 0);
+    const float factor = float_or(expert_factors, existing, 1);
+    precise float merit = choice_biases != 0 ? sigmoid(score) + bias : score;
+    are_finite = are_finite && is_finite(score);
+    merits[turn] = rank_of(merit);
+    uint best = merits[turn];
+    UNROLLED for (uint lane = 1; lane < 8; lane *= 2) best = max(best, subgroupShuffleXor(best, lane));
+    if (thread % 8 == 0) octet_bests[expert / 8] = best;
+    if (expert >= EXPERTS) continue;
     own_scores[expert] = score;
+    factors[expert] = factor;
   }
   barrier();
-  for (uint expert = thread; expert < EXPERTS; expert += THREADS) {
-    const uint merit = merits[expert];
+  if (!are_finite) atomicOr(not_finite, 1);
+  UNROLLED for (uint turn = 0; turn < TURNS; ++turn) {
+    const uint expert = turn * THREADS + thread;
+    uint better = 0;
+    UNROLLED for (uint octet = 0; octet < OCTETS; ++octet) better += uint(octet_bests[octet] > merits[turn]);
+    if (expert < EXPERTS && better < CHOSEN) finalists[atomicAdd(finalist_count, 1)] = uvec2(merits[turn], expert);
+  }
+  barrier();
+  const uint count = finalist_count;
+  for (uint i = thread; i < count; i += THREADS) {
+    const uvec2 own = finalists[i];
     uint place = 0;
-    UNROLLED for (uint other = 0; other < EXPERTS; ++other) {
-      place += uint(merits[other] > merit || (merits[other] == merit && other < expert));
+    for (uint j = 0; j < count; ++j) {
+      const uvec2 other = finalists[j];
+      place += uint(other.x > own.x) | uint(other.x == own.x) & uint(other.y < own.y);
     }
-    if (place < CHOSEN) chosen[place] = expert;
+    if (place < CHOSEN) chosen[place] = own.y;
   }
   barrier();
   if (thread >= CHOSEN) return;
@@ -72,7 +99,7 @@ void main() {
   }
   const uint expert = chosen[thread];
   precise float weight = weight_of(expert) / divisor;
-  weight *= float_or(expert_factors, expert, 1);
+  weight *= factors[expert];
   const Address routes = row_address(result, result_stride, row);
   Out4(routes + thread * 4).value = floatBitsToUint(float(expert));
   Out4(routes + (CHOSEN + thread) * 4).value = not_finite != 0 ? 0x7FC00000u : floatBitsToUint(weight);

@@ -35,7 +35,7 @@ constexpr size_t kSharedBytes = 256 << 10;
 constexpr int kSavedRegisters = 6;
 constexpr int kPoison = 0xFF;
 
-enum class State : uint8_t { at_warp, at_block, ended };
+enum class State : uint8_t { at_warp, at_signal, at_block, ended };
 
 struct Pending {
   static constexpr int kMost = 256;
@@ -76,6 +76,8 @@ const void* grid_arguments = nullptr;
 void* scheduler_stack = nullptr;
 uint64_t block_number = 0;
 size_t shared_bytes = 0;
+uint64_t passed_signals = 0;
+Signal partial_barrier;
 
 Thread& self() {
   return threads[place.thread.x];
@@ -99,7 +101,7 @@ int in_order(int index, int count) {
   return grid->runs_backwards ? count - 1 - index : index;
 }
 
-// Until it reaches a barrier of the block, or its end.
+// Until it must wait for another warp, or ends.
 State run_warp(int warp) {
   const Thread* lanes = threads + warp * kLanes;
   do {
@@ -113,6 +115,21 @@ State run_warp(int warp) {
     }
   } while (lanes[0].state == State::at_warp);
   return lanes[0].state;
+}
+
+void run_warps(int warps) {
+  std::array<State, kMostThreads / kLanes> states{};
+  states.fill(State::at_block);
+  const auto all_are = [&](State state) { return std::count(states.begin(), states.begin() + warps, state) == warps; };
+  while (!all_are(State::ended)) {
+    const bool have_met = all_are(State::at_block);
+    const uint64_t passed_before = passed_signals;
+    for (int i = 0; i < warps; ++i) {
+      State& state = states[in_order(i, warps)];
+      if (have_met || state == State::at_signal) state = run_warp(in_order(i, warps));
+    }
+    if (!have_met && passed_signals == passed_before) fault("warps wait for what will never come");
+  }
 }
 
 void run_block() {
@@ -129,10 +146,8 @@ void run_block() {
     thread.tag = thread.meetings = 0;
     thread.has_awaited = false;
   }
-  for (int ended = 0; ended == 0;) {
-    for (int i = 0; i < warps; ++i) ended += run_warp(in_order(i, warps)) == State::ended ? 1 : 0;
-    if (ended != 0 && ended != warps) fault("some warps ended while others wait at a barrier");
-  }
+  partial_barrier = Signal(0);
+  run_warps(warps);
   const std::byte* beyond = shared_memory + grid->dynamic_shared_bytes;
   if (std::count(beyond, beyond + 64, std::byte{kPoison}) != 64)
     fault("a block wrote beyond its shared memory");
@@ -177,6 +192,27 @@ void await_inputs() {
 
 void meet_block() {
   pause_at(State::at_block);
+}
+
+void meet_some(int count) {
+  if (partial_barrier.arrivals != count) partial_barrier = Signal(count);
+  const int parity = partial_barrier.parity;
+  arrive(partial_barrier);
+  await_phase(partial_barrier, parity);
+}
+
+void arrive(Signal& signal) {
+  if (--signal.missing > 0) return;
+  signal.missing = signal.arrivals;
+  signal.parity ^= 1;
+}
+
+// The lanes look at the signal together, after all have arrived wherever they were going to.
+void await_phase(const Signal& signal, int parity) {
+  const auto meet = [] { meet_warp(0, &passed_signals, 0); };
+  for (meet(); signal.parity == parity;) pause_at(State::at_signal);
+  meet();
+  ++passed_signals;
 }
 
 const Offer* meet_warp(int tag, const void* offer, size_t bytes) {

@@ -49,6 +49,19 @@ extern Place place;
 
 void await_inputs();
 void meet_block();
+void meet_some(int threads);
+
+struct Signal {
+  Signal() = default;
+  explicit Signal(int count) : arrivals(static_cast<int16_t>(count)), missing(arrivals), parity(0) {}
+
+  int16_t arrivals;
+  int16_t missing;
+  int32_t parity;  // of the phase that has not ended
+};
+
+void arrive(Signal& signal);
+void await_phase(const Signal& signal, int parity);
 
 // What one lane shows the others.
 struct Offer {

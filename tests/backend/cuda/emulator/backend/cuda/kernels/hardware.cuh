@@ -12,7 +12,6 @@
 #include "threads.h"
 
 #define DEVICE inline
-#define DEVICE_OUTLINED inline
 #define UNROLLED
 #define UNROLLED_2
 #define UNROLLED_4
@@ -32,6 +31,8 @@ namespace scoria::cuda {
 
 using emulator::await_inputs;
 using emulator::dynamic_shared;
+
+inline void go_ahead() {}
 
 template <typename T>
 T min(T left, T right) {
@@ -121,7 +122,7 @@ inline void sync_block() {
 
 template <int kThreads>
 void sync_from_anywhere() {
-  emulator::meet_block();
+  emulator::meet_some(kThreads);
 }
 
 inline void sync_warp() {
@@ -268,6 +269,29 @@ inline void load_transposed_tiles(uint32_t (&tiles)[4], const void* row) {
   load_tiles(tiles, row, true);
 }
 
+using emulator::await_phase;
+using emulator::Signal;
+
+inline void arm(Signal& signal, int arrivals) {
+  signal = Signal(arrivals);
+}
+
+inline void arrive_if(bool wanted, Signal& signal) {
+  if (wanted) emulator::arrive(signal);
+}
+
+inline void arrive_after_copies(Signal& signal) {
+  close_copy_group();
+  await_copies<0>();
+  emulator::arrive(signal);
+}
+
+template <int kRegisters>
+void give_up_registers() {}
+
+template <int kRegisters>
+void take_registers() {}
+
 inline void publish_to_products() {}
 inline void open_product_group() {}
 
@@ -305,11 +329,12 @@ inline void expect_panel(const void* panel) {
 }
 
 // Products read their operands only when they finish, so that one that is changed too soon shows.
-inline void start_product(float (&sums)[16][4], const uint32_t (&left)[4], const std::byte* right, int step) {
+template <int kTiles>
+void start_product(float (*sums)[4], const uint32_t (&left)[4], const std::byte* right, int step) {
   expect_panel(right);
   const auto finish = [](const emulator::Deferred& product) {
     finish_from_registers(
-        product, 16, [&](int index, int t) { return panel_share(product.more, index, product.number, t); });
+        product, kTiles, [&](int index, int t) { return panel_share(product.more, index, product.number, t); });
   };
   emulator::defer(emulator::Queue::products, {finish, sums, left, right, step});
 }

@@ -1,0 +1,69 @@
+// A tile's operands in shared memory. A stage holds one block of columns: a panel of the tokens, and then the
+// strips' weights.
+#pragma once
+
+#include "backend/cuda/kernels/tile_writer.cuh"
+
+namespace scoria::cuda {
+
+template <typename Weights, int kTileTokenCount, bool kUsesWarpgroups>
+struct TileStages {
+  using Block = Weights;
+  static constexpr int kTokens = kTileTokenCount;
+  static constexpr int kCount = TileShape{kTokens, kUsesWarpgroups}.stages(Weights::packing());
+  static constexpr int kBytes = TileShape{kTokens, kUsesWarpgroups}.stage_bytes(Weights::packing());
+
+  static DEVICE std::byte* operand(int stage) { return dynamic_shared() + stage * kBytes; }
+
+  static DEVICE std::byte* weights(int stage, int strip) {
+    return operand(stage) + kTokens * kPanelRowBytes + strip * Weights::kMostBytes;
+  }
+};
+
+// One of the kCopiers threads that fill the stages, block after block.
+template <typename Stages, int kCopiers>
+class StageCopier {
+ public:
+  // The last tile of a matrix repeats its last strip.
+  template <typename OperandOf>
+  DEVICE StageCopier(const PackedMatrix& matrix, int expert, int first_block, OperandOf operand_of)
+      : block_bytes_(matrix.packing.block_bytes()) {
+    UNROLLED for (int i = 0; i < kPieces; ++i) {
+      pieces_[i] = operand_of(i * kCopiers / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;
+    }
+    UNROLLED for (int i = 0; i < kStrips; ++i) {
+      const int64_t strip = expert * matrix.strips + min(first_tile_strip() + own_strip(i), matrix.strips - 1);
+      strips_[i] = matrix.blocks + (strip * matrix.column_blocks + first_block) * block_bytes_ + 16 * lane_index();
+    }
+  }
+
+  DEVICE void start_weights(int stage) {
+    UNROLLED for (int i = 0; i < kStrips; ++i) {
+      Stages::Block::start_copying(Stages::weights(stage, own_strip(i)) + 16 * lane_index(), strips_[i], block_bytes_,
+                                   lane_index());
+      strips_[i] += block_bytes_;
+    }
+  }
+
+  // Tokens from `count` on may be left out.
+  DEVICE void start_operand(int stage, int count = Stages::kTokens) {
+    std::byte* const first = Stages::operand(stage) + panel_offset(copier() / 8, copier() % 8);
+    UNROLLED for (int i = 0; i < kPieces; ++i) {
+      start_copy_if(i * kCopiers / 8 < count, first + i * kCopiers / 8 * kPanelRowBytes, pieces_[i]);
+      pieces_[i] += kBlockColumns;
+    }
+  }
+
+ private:
+  static constexpr int kPieces = Stages::kTokens * 8 / kCopiers;
+  static constexpr int kStrips = kTileStrips * kWarp / kCopiers;
+
+  static DEVICE int copier() { return static_cast<int>(threadIdx.x % kCopiers); }
+  static DEVICE int own_strip(int index) { return copier() / kWarp * kStrips + index; }
+
+  const int block_bytes_;
+  const uint16_t* pieces_[kPieces];
+  const std::byte* strips_[kStrips];
+};
+
+}  // namespace scoria::cuda
