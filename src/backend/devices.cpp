@@ -31,10 +31,12 @@ std::vector<DeviceDescription> available_devices() {
   return devices;
 }
 
-std::vector<DeviceDescription> automatic_devices() {
-  std::vector<DeviceDescription> devices = available_devices();
-  std::erase_if(devices, [](const DeviceDescription& device) { return device.rank < 0; });
-  return devices;
+void offer_automatic_devices(const std::function<bool(const std::string& id)>& takes) {
+  const std::vector<std::string> leaders = cuda::hopper_devices();
+  if (std::ranges::any_of(leaders, takes)) return;
+  for (const DeviceDescription& device : available_devices()) {
+    if (device.rank >= 0 && std::ranges::find(leaders, device.id) == leaders.end() && takes(device.id)) return;
+  }
 }
 
 std::unique_ptr<Backend> open_backend(std::string_view id, const BackendOptions& options) {

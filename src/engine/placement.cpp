@@ -245,16 +245,17 @@ Placement place(const Model& model, const EngineOptions& options, const Model* d
 
   std::optional<Placement> nearest;
   const auto shortfall = [](const Placement& p) { return p.memory.needed_bytes - p.memory.limit_bytes; };
-  for (const DeviceDescription& device : automatic_devices()) {
+  offer_automatic_devices([&](const std::string& id) {
     try {
-      Placement placement = place(model, options, open_backend(device.id, backend_options), draft);
-      if (placement.memory.fits()) return placement;
-      if (!nearest || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
+      Placement placement = place(model, options, open_backend(id, backend_options), draft);
+      if (!nearest || placement.memory.fits() || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
+      return nearest->memory.fits();
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::invalid_argument) throw;  // the options, which no other device mends
-      warn(formatted("skipping device {}: {}", device.id, error.what()));
+      warn(formatted("skipping device {}: {}", id, error.what()));
+      return false;
     }
-  }
+  });
   if (!nearest) fail(ErrorKind::not_found, "found no device to choose automatically; name one");
   return std::move(*nearest);
 }

@@ -8,6 +8,10 @@ std::vector<DeviceDescription> list_devices() {
   return {};
 }
 
+std::vector<std::string> hopper_devices() {
+  return {};
+}
+
 std::unique_ptr<Backend> open_backend(int /*index*/, const BackendOptions& /*options*/) {
   fail(ErrorKind::unsupported,
        "this build has no CUDA kernels; build where nvcc 13 is, or use --device vulkan");

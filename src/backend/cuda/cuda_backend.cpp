@@ -82,6 +82,14 @@ std::vector<DeviceDescription> list_devices() {
   return devices;
 }
 
+std::vector<std::string> hopper_devices() {
+  std::vector<std::string> ids;
+  for (int index = 0; index < usable_driver_devices(); ++index) {
+    if (capability_of(index) == kHopper) ids.push_back(formatted("cuda:{}", index));
+  }
+  return ids;
+}
+
 std::unique_ptr<Backend> open_backend(int index, const BackendOptions& options) {
   return std::make_unique<CudaBackend>(index, options);
 }

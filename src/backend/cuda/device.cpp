@@ -8,6 +8,16 @@ namespace scoria::cuda {
 
 constexpr int kOldestCapability = 80;
 
+int capability_of(int index) {
+  CUdevice handle{};
+  int major = 0;
+  int minor = 0;
+  driver().cuDeviceGet(&handle, index);
+  driver().cuDeviceGetAttribute(&major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, handle);
+  driver().cuDeviceGetAttribute(&minor, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, handle);
+  return 10 * major + minor;
+}
+
 Device::Device(int device_index, const Settings& chosen) : index(device_index), settings(chosen) {
   const Driver& api = driver();
   if (index >= usable_driver_devices()) {
@@ -18,8 +28,7 @@ Device::Device(int device_index, const Settings& chosen) : index(device_index), 
   std::array<char, 256> text{};
   check(api.cuDeviceGetName(text.data(), text.size() - 1, handle_), "name the device");
   name = text.data();
-  capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
-               attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  capability = capability_of(index);
   if (capability < kOldestCapability) {
     fail(ErrorKind::unsupported, "{} is sm_{}; expected sm_{} or later; use --device vulkan", name,
          capability, kOldestCapability);

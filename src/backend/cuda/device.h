@@ -12,6 +12,9 @@ namespace scoria::cuda {
 
 inline constexpr int kHopper = 90;
 
+// 90 for sm_90, and 0 if the driver will not say. The device is not opened.
+int capability_of(int index);
+
 // One GPU and its kernels. Safe to use from several threads.
 class Device {
  public:
@@ -31,7 +34,7 @@ class Device {
   const int index;
   const Settings settings;
   std::string name;
-  int capability = 0;  // 90 for sm_90
+  int capability = 0;
   int multiprocessors = 0;
   int block_shared_bytes = 0;  // at most
   int driver_version = 0;

@@ -88,9 +88,17 @@ TEST_F(CudaProgram, ALostDeviceIsAnError) {
 }
 
 TEST_F(CudaProgram, IsChosenBeforeTheCpu) {
-  const std::vector<DeviceDescription> automatic = automatic_devices();
-  const auto cpu = std::ranges::find(automatic, "cpu", &DeviceDescription::id);
-  EXPECT_LT(std::ranges::find(automatic, "cuda:0", &DeviceDescription::id), cpu);
+  std::vector<std::string> offered;
+  offer_automatic_devices([&](const std::string& id) {
+    offered.push_back(id);
+    return id == "cpu";
+  });
+  std::vector<std::string> ranked;
+  for (const DeviceDescription& device : available_devices()) {
+    if (device.rank >= 0) ranked.push_back(device.id);
+  }
+  EXPECT_EQ(offered, ranked);
+  EXPECT_LT(std::ranges::find(offered, "cuda:0"), std::ranges::find(offered, "cpu"));
 }
 
 TEST_F(CudaProgram, MissingDevicesAndBadSettingsAreNamed) {

@@ -331,15 +331,14 @@ constexpr PrefillAttentionShape prefill_attention_shape(int index) {
 }
 
 struct WarpgroupAttentionShape {
-  static constexpr int kKeyStages = 2;
-  static constexpr int kValueStages = 3;
+  static constexpr int kStages = 2;  // of keys, and as many of values
 
   int head_size;
 
   constexpr bool has_kernel() const { return head_size == 64 || head_size == 128 || head_size == 256; }
   constexpr int keys() const { return head_size <= 128 ? 128 : 64; }  // at a time
   constexpr int shared_bytes() const {
-    return (kTileRows + (kKeyStages + kValueStages) * keys()) * head_size * 2;
+    return (kTileRows + 2 * kStages * keys()) * head_size * 2;
   }
 };
 

@@ -37,7 +37,7 @@ template <typename Weights>
 class BatchTile {
  public:
   using Stages = TileStages<Weights, kBatchTokens, true>;
-  using Ring = TileRing<Stages>;
+  using Tiles = TileRing<Stages>;
 
   DEVICE explicit BatchTile(const DecodeProductArguments& a)
       : a_(a),
@@ -49,26 +49,26 @@ class BatchTile {
 
   DEVICE void run() const {
     if (tokens_ <= 0) return await_inputs();
-    Ring::run([&](Ring& ring) { copy(ring); }, [&](Ring& ring) { multiply(ring); });
+    Tiles::run([&](Tiles& tiles) { copy(tiles); }, [&](Tiles& tiles) { multiply(tiles); });
   }
 
  private:
   DEVICE int row_of(int token) const { return group_ * kBatchTokens + min(token, tokens_ - 1); }
   DEVICE int first_block(int segment) const { return segment * a_.matrix.column_blocks / kSegments; }
 
-  DEVICE void copy(Ring& ring) const {
+  DEVICE void copy(Tiles& tiles) const {
     const int blocks = first_block(end_segment_) - first_block(first_segment_);
-    typename Ring::Copier copier(a_.matrix, 0, first_block(first_segment_), [&](int token) {
+    typename Tiles::Copier copier(a_.matrix, 0, first_block(first_segment_), [&](int token) {
       return a_.operand + int64_t{row_of(token)} * a_.matrix.column_blocks * kBlockColumns;
     });
     const int early = min(blocks, Stages::kCount);
     ROLLED for (int stage = 0; stage < early; ++stage) copier.start_weights(stage);
     if (thread_index() == kThreads) writer_.prefetch_terms();
     await_inputs();
-    ring.fill(copier, blocks, tokens_, early);
+    tiles.fill(copier, blocks, tokens_, early);
   }
 
-  DEVICE void multiply(Ring& ring) const {
+  DEVICE void multiply(Tiles& tiles) const {
     await_inputs();
     if (a_.parts == 1) note_tokens();
     Sums totals;
@@ -76,7 +76,7 @@ class BatchTile {
     ROLLED for (int segment = first_segment_; segment < end_segment_; ++segment) {
       Sums sums;
       clear(sums);
-      ring.template multiply<kBatchTokens>(a_.matrix.packing, first_block(segment + 1) - first_block(segment), sums, a_.mode);
+      tiles.template multiply<kBatchTokens>(a_.matrix.packing, first_block(segment + 1) - first_block(segment), sums, a_.mode);
       a_.parts == 1 ? add(sums, segment, totals) : leave(sums, segment);
     }
     if (a_.parts == 1) writer_.write(totals, tokens_);

@@ -7,26 +7,26 @@ namespace {
 
 template <typename Weights>
 DEVICE void multiply(const PrefillProductArguments& a) {
-  using Ring = TileRing<TileStages<Weights, kTileTokens, true>>;
+  using Tiles = TileRing<TileStages<Weights, kTileTokens, true>>;
   await_inputs();
   const PromptTile tile(a);
   if (tile.tokens() == 0) return;
   const int blocks = a.matrix.column_blocks;
-  Ring::run(
-      [&](Ring& ring) {
-        typename Ring::Copier copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
-        ring.fill(copier, blocks, tile.tokens());
+  Tiles::run(
+      [&](Tiles& tiles) {
+        typename Tiles::Copier copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
+        tiles.fill(copier, blocks, tile.tokens());
         tile.writer().prefetch_residual(tile.pair_of(thread_index() % kCopiers));
       },
-      [&](Ring& ring) {
+      [&](Tiles& tiles) {
         tile.prepare_writer();
         TileSums<kTileTokens> sums;
         clear(sums);
         // An expert's last tile is often nearly empty.
         if (tile.tokens() <= kTileTokens / 2) {
-          ring.template multiply<kTileTokens / 2>(a.matrix.packing, blocks, sums, a.mode);
+          tiles.template multiply<kTileTokens / 2>(a.matrix.packing, blocks, sums, a.mode);
         } else {
-          ring.template multiply<kTileTokens>(a.matrix.packing, blocks, sums, a.mode);
+          tiles.template multiply<kTileTokens>(a.matrix.packing, blocks, sums, a.mode);
         }
         tile.writer().write(sums, tile.tokens());
       });

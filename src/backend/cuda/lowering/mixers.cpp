@@ -59,6 +59,7 @@ Launch warpgroup_attention(const AttentionArguments& a) {
   return {.module = Module::warpgroup_attention,
           .name = formatted("warpgroup_attention_{}", a.head_size),
           .blocks = a.query_heads,
+          .threads = kRingThreads,
           .shared_bytes = WarpgroupAttentionShape{a.head_size}.shared_bytes()};
 }
 
