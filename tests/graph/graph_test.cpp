@@ -5,6 +5,7 @@
 #include "graph/builder.h"
 #include "graph/fusion.h"
 #include "graph/memory_plan.h"
+#include "graph/waves.h"
 #include "support/errors.h"
 
 namespace scoria::testing {
@@ -153,7 +154,35 @@ TEST(Builder, RefusesShapesThatDoNotFit) {
       fails_with(ErrorKind::invalid_model, "multiple of 48", [&] { builder.attention(x, x, x, 48, 1); }));
 }
 
-// Replays the graph on an arena that remembers which value last wrote each float.
+std::string wave_outline(const Graph& graph) {
+  const std::vector<bool> joins = joins_wave(graph);
+  std::string names;
+  for (size_t i = 0; i < joins.size(); ++i) names.append(i == 0 ? "" : joins[i] ? "+" : " ").append(name_of(graph.operations[i]));
+  return names;
+}
+
+using Waves = Fusion;
+
+TEST_F(Waves, ASharedExpertRunsBesideTheRouterAndTheOthers) {
+  const Value shared = builder.activate(project(project(x, 96), 64), Activation::silu);
+  const Value routes = builder.route(project(builder.rms_norm(x, weights.norm(64)), 4), {.chosen = 2});
+  const auto stack = [&](int rows, int columns) { return ExpertStack{weights.matrix(4 * rows, columns, kBf16)}; };
+  const Value chosen = builder.experts(x, routes, 4, stack(32, 64), stack(32, 64), stack(64, 32), Activation::silu);
+  const Graph graph = in_waves(fused(builder.add(shared, chosen)));
+  EXPECT_EQ(wave_outline(graph), "embed linear+linear route+linear activate+experts select_outputs");
+  EXPECT_EQ(std::get<Linear>(graph.operations[1]).weight->rows, 4);
+}
+
+TEST_F(Waves, OperationsWithAStateStandAlone) {
+  const Value first = builder.attention(x, x, x, 32, 1);
+  const Value second = builder.shared_attention(x, first, 1);
+  const Value both = builder.add(first, second);
+  const Value sum = builder.add(both, builder.activate(x, Activation::silu));
+  EXPECT_EQ(wave_outline(in_waves(fused(sum))), "embed attention attention add+activate add select_outputs");
+}
+
+// Replays the graph on an arena that remembers which value last wrote each float. A wave writes all its
+// outputs before it reads.
 void expect_values_survive(const Graph& graph, const ArenaShape& shape) {
   const MemoryPlan plan = plan_memory(graph, shape);
   std::vector<std::vector<Value>> blocks;
@@ -169,8 +198,13 @@ void expect_values_survive(const Graph& graph, const ArenaShape& shape) {
       }
     }
   };
-  for (const Operation& operation : graph.operations) {
-    each_float(output_of(operation), [&](Value& writer) { writer = output_of(operation); });
+  const std::vector<bool> joins = joins_wave(graph);
+  for (size_t i = 0; i < joins.size(); ++i) {
+    const Operation& operation = graph.operations[i];
+    for (size_t j = i; j == i || (shape.runs_waves && j < joins.size() && joins[j]); ++j) {
+      const Value output = output_of(graph.operations[j]);
+      each_float(output, [&](Value& writer) { writer = output; });
+    }
     for (const Value input : inputs_of(operation)) {
       int overwritten = 0;
       each_float(input, [&](Value writer) { overwritten += writer != graph.owner(input) ? 1 : 0; });
@@ -184,6 +218,11 @@ TEST(MemoryPlan, NoValueIsOverwrittenBeforeItsLastReader) {
     expect_values_survive(graph, {.token_rows = 5, .output_rows = 2});
     expect_values_survive(graph, {.token_rows = 5, .output_rows = 5, .max_block_bytes = 4096});
   }
+}
+
+TEST(MemoryPlan, NoValueIsOverwrittenByItsWave) {
+  for (const Graph& graph : {small_decoder(kBf16), small_hybrid(kBf16), fuse(small_hybrid(kBf16))})
+    expect_values_survive(in_waves(graph), {.token_rows = 5, .output_rows = 2, .runs_waves = true});
 }
 
 TEST(MemoryPlan, ReusesPlacesAndRespectsTheBlockLimit) {

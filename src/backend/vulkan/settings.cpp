@@ -27,6 +27,7 @@ constexpr Knob kKnobs[] = {
     {"decode_tokens", &Tuning::decode_tokens, 1, 16},
     {"shared_rows", &Tuning::shared_rows, 1, 8},
     {"staged_tokens", &Tuning::staged_tokens, 1, 32},
+    {"spin", &Tuning::spin, 1, 2},
     {"waves", &Tuning::waves, 1, 2},
     {"appending_rows", &Tuning::appending_rows, 1, 64},
     {"matrix_rows", &Tuning::matrix_rows, 32, 512},

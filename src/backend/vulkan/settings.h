@@ -24,6 +24,7 @@ struct Tuning {
   int shared_rows = 2;          // of the matrix, that share one reading of such rows
   int staged_tokens = 2;        // from this many, rows pass through shared memory
   int waves = 2;
+  int spin = 1;
   int matrix_rows = 64;         // from this many, integer products move to the matrix units
   int bytes_in_flight = 128;    // of weights, for each thread of a decode product
   int tile_tokens = 128;        // of a prefill product's workgroup

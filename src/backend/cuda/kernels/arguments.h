@@ -363,6 +363,7 @@ struct AttentionArguments {
   int kv_heads;
   int kv_bits;
   float scale;         // of the scores, times log2(e)
+  int mode;
   bool appends;        // decode attention stores its one row's key and value itself
   bool swaps_queries;  // the two numbers of each prepared pair
 };

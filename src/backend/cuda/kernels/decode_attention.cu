@@ -221,74 +221,9 @@ DEVICE void attend_splits(const AttentionArguments& a) {
   await_inputs();
   int prepared_row = -1;
   for (int split = first; split < end; ++split) {
-    if (split + 1 < end) prefetch(split + 1);
+    if (a.mode & 4) { if (split > first) prefetch(split); } else if (split + 1 < end) prefetch(split + 1);
     if (const SplitAttention<kBits> attention(a, split); attention.is_visible()) attention.run(prepared_row);
   }
-}
-
-struct MergedSums {
-  Quad of[kThreads / kWarp][kWarp];
-};
-
-// Whose loads are in flight together.
-struct SomePartials {
-  static constexpr int kCount = 6;
-
-  Quad sums[kCount];
-  Vector<float, 2> tails[kCount];
-};
-
-// A block takes up to 128 numbers of one head of one row. Warp w adds splits w, w + 8 and so on.
-DEVICE void merge_splits(const AttentionArguments& a) {
-  constexpr int kWarps = kThreads / kWarp;
-  const int row = blockIdx.y;
-  const int head = static_cast<int>(blockIdx.x) % a.query_heads;
-  const int column = 4 * (static_cast<int>(blockIdx.x) / a.query_heads * kWarp + lane_index());
-  if (row >= a.pass.counts->rows) return await_inputs();
-  const RowRecord& record = a.pass.rows[row];
-  const KeyRange keys = causal_keys(record.position, a.window);
-  const int first = record.first_split[a.kind] + keys.first / kSplitKeys;
-  const int last = record.first_split[a.kind] + keys.last / kSplitKeys;
-  if (blockIdx.x == 0) prefetch_constant(a.sinks, a.query_heads);
-  await_inputs();
-  const auto partial = [&](int split) {
-    return a.partials + (int64_t{split} * a.query_heads + head) * (a.head_size + kPartialTail);
-  };
-  SomePartials some;
-  const auto read = [&](int from) {
-    UNROLLED for (int n = 0; n < SomePartials::kCount; ++n) {
-      const float* split = partial(min(from + n * kWarps, last));
-      some.tails[n] = load<Vector<float, 2>>(split + a.head_size);
-      some.sums[n] = load<Quad>(split + min(column, a.head_size));
-    }
-  };
-  read(first + warp_index());
-  float largest = kNoScore;
-  for (int split = first + thread_index(); split <= last; split += kThreads)
-    largest = fmaxf(largest, partial(split)[a.head_size]);
-  largest = reduce_block<kThreads>(largest, Largest());
-  Quad sum{};
-  float total = 0;
-  ROLLED for (int from = first + warp_index(); from <= last;) {
-    UNROLLED for (int n = 0; n < SomePartials::kCount; ++n, from += kWarps) {
-      if (from > last) continue;
-      const float share = fast_exp2(some.tails[n][0] - largest);
-      total = fmaf(share, some.tails[n][1], total);
-      UNROLLED for (int i = 0; i < 4; ++i) sum[i] = fmaf(share, some.sums[n][i], sum[i]);
-    }
-    if (from <= last) read(from);
-  }
-  auto& sums = shared<MergedSums>().of;
-  sums[warp_index()][lane_index()] = sum;
-  total = reduce_block<kThreads>(lane_index() == 0 ? total : 0, Sum());
-  if (warp_index() != 0) return;
-  const float factor = output_factor(a, head, largest, total);
-  UNROLLED for (int i = 0; i < 4; ++i) {
-    UNROLLED for (int warp = 1; warp < kWarps; ++warp) sum[i] += sums[warp][lane_index()][i];
-    sum[i] *= factor;
-  }
-  if (a.kv_bits != 16) sum = mix(sum);
-  if (column < a.head_size) store(a.output[row] + head * a.head_size + column, sum);
 }
 
 }  // namespace
@@ -299,6 +234,5 @@ SCORIA_KERNEL(append_kv_4, AttentionArguments, kThreads, 4, append_rows<4>)
 SCORIA_KERNEL(decode_attention_16, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<16>)
 SCORIA_KERNEL(decode_attention_8, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<8>)
 SCORIA_KERNEL(decode_attention_4, AttentionArguments, kDecodeAttentionThreads, 4, attend_splits<4>)
-SCORIA_KERNEL(attention_merge, AttentionArguments, kThreads, 4, merge_splits)
 
 }  // namespace scoria::cuda

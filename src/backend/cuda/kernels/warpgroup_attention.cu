@@ -103,7 +103,7 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
   DEVICE void score(Scores& scores) {
     const std::byte* queries = dynamic_shared() + thread_index() / (kThreads / 2) * (kQueryPanelBytes / 2);
     const std::byte* keys = staged(Side::keys, keys_.stage());
-    keys_.await_contents();
+    keys_.await_contents(a_.mode & 1);
     pin(scores[0]);
     open_product_group();
     UNROLLED for (int step = 0; step < 4 * kPanels; ++step) {
@@ -119,7 +119,7 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
 
   DEVICE void mix_values(const Scores& weights) {
     const std::byte* values = staged(Side::values, values_.stage());
-    values_.await_contents();
+    values_.await_contents(a_.mode & 1);
     uint32_t left[kKeys / 16][4];
     UNROLLED for (int step = 0; step < kKeys / 16; ++step) {
       narrow_to_operand(weights[0][2 * step], weights[0][2 * step + 1], left[step]);

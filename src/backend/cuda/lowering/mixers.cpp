@@ -49,9 +49,12 @@ void add_decode_attention(StageList& list, AttentionArguments a) {
                  .threads = kDecodeAttentionThreads,
                  .shared_bytes = 2 * kDecodeHeads * a.head_size},
                 a);
-  list.add({Module::decode_attention, "attention_merge", a.query_heads * ceil_div(a.head_size, 4 * kWarp),
-            list.rows},
-           a);
+  // Blocks are quicker, as long as the device holds them all at once.
+  const int pieces = a.query_heads * ceil_div(a.head_size, 4 * kWarp);
+  const bool in_blocks = pieces * list.rows <= 4 * device.multiprocessors;
+  list.add({Module::attention_merge, in_blocks ? "merge_in_blocks" : "merge_in_warps",
+            in_blocks ? pieces : ceil_div(pieces * kWarp, kThreads), list.rows},
+           a).label = "attention_merge";
 }
 
 // Without its rows.
@@ -153,7 +156,7 @@ void lower(StageList& list, const graph::Attention& op) {
       .query_heads = list.graph[op.query].width / state.head_size,
       .kv_heads = state.heads,
       .kv_bits = state.bits,
-      .scale = op.scale * std::numbers::log2e_v<float>};
+      .scale = op.scale * std::numbers::log2e_v<float>, .mode = list.context.device.settings.mode};
   list.role == Role::generated ? add_decode_attention(list, arguments)
                                : add_prefill_attention(list, arguments);
 }
