@@ -34,7 +34,8 @@ bool can_join(const Graph& graph, const Operation& operation, std::span<const Op
 int64_t place_in_wave(const Operation& operation) {
   if (is_one_of<Experts>(operation)) return std::numeric_limits<int64_t>::max();
   const auto* linear = std::get_if<Linear>(&operation);
-  return linear != nullptr ? linear->weight->stored_bytes() * (linear->gate ? 2 : 1) : 0;
+  if (linear == nullptr) return std::numeric_limits<int64_t>::min();
+  return -linear->weight->stored_bytes() * (linear->gate ? 2 : 1);
 }
 
 }  // namespace

@@ -170,7 +170,7 @@ TEST_F(Waves, ASharedExpertRunsBesideTheRouterAndTheOthers) {
   const Value chosen = builder.experts(x, routes, 4, stack(32, 64), stack(32, 64), stack(64, 32), Activation::silu);
   const Graph graph = in_waves(fused(builder.add(shared, chosen)));
   EXPECT_EQ(wave_outline(graph), "embed linear+linear route+linear activate+experts select_outputs");
-  EXPECT_EQ(std::get<Linear>(graph.operations[1]).weight->rows, 4);
+  EXPECT_EQ(std::get<Linear>(graph.operations[1]).weight->rows, 96);
 }
 
 TEST_F(Waves, OperationsWithAStateStandAlone) {

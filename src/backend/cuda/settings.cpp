@@ -26,7 +26,6 @@ constexpr Setting kSettings[] = {
     {"product_blocks", &Settings::product_blocks, 1, 16, false},
     {"deep_columns", &Settings::deep_columns, 1, 1 << 30, true},
     {"batch_rows", &Settings::batch_rows, 1, 1 << 20, false},
-    {"mode", &Settings::mode, 1, 7, true},
     {"attention_blocks", &Settings::attention_blocks, 1, 64, false},
     {"prefetch_bytes", &Settings::prefetch_bytes, 16, 1 << 20, true},
     {"shared_percent", &Settings::shared_percent, 1, 100, true},

@@ -9,8 +9,7 @@ struct Settings {
   int graphs = 1;            // 0 launches each kernel by itself
   int prefill_rows = 4096;   // in a step
   int deep_columns = 4096;   // from which a product for one row runs one block on each multiprocessor
-  int batch_rows = 33;       // from which generated rows use warpgroups too
-  int mode = 1;
+  int batch_rows = 9;        // from which generated rows use warpgroups too
   int product_blocks = 2;    // for each multiprocessor, in other products of up to eight generated rows
   int attention_blocks = 4;  // likewise, in decode attention
   int prefetch_bytes = 0;    // of weights, that each block of a decode product asks into L2

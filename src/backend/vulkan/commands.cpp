@@ -101,7 +101,6 @@ VkResult Stream::await(Ticket ticket) const {
                                  .semaphoreCount = 1,
                                  .pSemaphores = &semaphore,
                                  .pValues = &ticket};
-  if (device_.settings.tuning.spin > 1) while (device_.api.WaitSemaphores(device_.handle(), &info, 0) == VK_TIMEOUT) {}
   return device_.api.WaitSemaphores(device_.handle(), &info, std::numeric_limits<uint64_t>::max());
 }
 

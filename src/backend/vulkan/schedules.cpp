@@ -72,9 +72,9 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   const bool crowded = rows > std::min(rows, tuning.decode_tokens);
   product.pairing = shape.gated ? Pairing::gated : crowded ? Pairing::next_tile : Pairing::single;
   const int tiles = product.pairing == Pairing::single ? 1 : 2;
-  const auto sum_bytes = [&](int crews) { return product.tokens * (crews * tiles * kTileRows + product.segments) * 4; };
   const auto fits = [&](int crews) {
-    return sum_bytes(crews) <= abilities.shared_bytes && product.tokens * tiles * 8 <= crews * kTileRows;
+    return product.tokens * (crews * tiles * kTileRows + product.segments) * 4 <= abilities.shared_bytes &&
+           product.tokens * tiles * 8 <= crews * kTileRows;
   };
   const int crews = !crowded && fits(product.segments) ? product.segments : product.segments / product.bundle;
   while (!fits(crews)) product.tokens /= 2;
@@ -89,12 +89,8 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   // The largest workgroups leave each thread few registers.
   const int bytes_in_flight =
       product.threads > 512 ? std::min(tuning.bytes_in_flight, 128) : tuning.bytes_in_flight;
-  const int run = ceil_div(block_count(matrix), product.segments);
-  const auto record_bytes = static_cast<int>(operand_row_bytes(decode_operand(matrix, abilities), 1));
-  const int stageable_blocks = ((abilities.shared_bytes - sum_bytes(crews)) / crews - 32) / (product.tokens * record_bytes);
-  product.stages_operand = product.tokens >= tuning.staged_tokens && stageable_blocks > 0;
-  product.batch = largest_divisor(run, product.stages_operand ? std::min(bytes_in_flight / block_bytes, stageable_blocks)
-                                  : bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1));
+  product.batch = largest_divisor(ceil_div(block_count(matrix), product.segments),
+                                  bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1));
   return product;
 }
 

@@ -35,7 +35,6 @@ struct DecodeProduct {
   int thread_rows = 1;  // of each tile
   int batch;            // blocks loaded at once
   Pairing pairing;
-  bool stages_operand;
   bool on_matrix_units;
 };
 

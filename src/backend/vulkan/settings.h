@@ -22,9 +22,6 @@ struct Tuning {
   int wanted_subgroups = 4096;  // sum: 32-thread groups that a decode product aims for
   int decode_tokens = 8;        // rows that share one reading of the weights
   int shared_rows = 2;          // of the matrix, that share one reading of such rows
-  int staged_tokens = 2;        // from this many, rows pass through shared memory
-  int waves = 2;
-  int spin = 1;
   int matrix_rows = 64;         // from this many, integer products move to the matrix units
   int bytes_in_flight = 128;    // of weights, for each thread of a decode product
   int tile_tokens = 128;        // of a prefill product's workgroup
@@ -38,6 +35,7 @@ struct Tuning {
   int attention_slice = 256;  // dimensions of a head that prefill takes at once
   int split_heads = 8;        // query heads that share one reading of the keys, in decode attention
   int appending_rows = 8;     // in a pass, up to which it also writes the new keys
+  int unrolled_heads = 8;
   int split_groups = 512;     // its workgroups for each row
 
   int chunked_key_size = 128;  // sum: delta layers with keys up to this size read prompts in chunks

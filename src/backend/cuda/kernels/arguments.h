@@ -8,6 +8,7 @@ namespace scoria::cuda {
 
 inline constexpr int kThreads = 256;  // of a block, unless its kernel says otherwise
 inline constexpr int kWideThreads = 1024;
+inline constexpr int kCopiers = 4 * kWarp;  // further threads of a block that uses warpgroups (ring.cuh)
 
 using Nanoseconds = unsigned long long;  // on the device's clock
 
@@ -189,12 +190,12 @@ struct DecodeProductArguments {
   int chosen;
   int pairs_per_source_row;
   int prefetch_bytes;  // that a block asks into L2 before its input is ready
+  bool has_old_routes;  // which the kernel before it has read
   bool runs_beside;    // the kernel before it, of which it needs nothing; only for one token
   // For warpgroup_batch.cu: the blocks that share a tile, and where their sums wait if there are several.
   // Other products have no parts.
   int parts;
   float* segment_sums;
-  int mode;
 };
 
 // Products by tiles: for prompt rows, and on Hopper for many generated ones
@@ -202,7 +203,6 @@ struct DecodeProductArguments {
 inline constexpr int kTileStrips = 16;
 inline constexpr int kTileTokens = 128;
 inline constexpr int kBatchTokens = 64;
-inline constexpr int kRingThreads = kThreads + 4 * kWarp;  // of a block that uses warpgroups
 inline constexpr int kMostDividedTiles = 64;               // more are enough to fill a device
 inline constexpr int kWaitingStride = kStripRows + 4;  // floats for a token's sums; against bank conflicts
 
@@ -210,7 +210,10 @@ struct TileShape {
   int tokens;
   bool uses_warpgroups;
 
-  constexpr int threads() const { return uses_warpgroups ? kRingThreads : kThreads; }
+  // With few tokens products are short, and it takes more warps to keep them coming.
+  constexpr int warp_strips() const { return tokens == kBatchTokens ? 1 : 2; }
+  constexpr int multipliers() const { return kTileStrips / warp_strips() * kWarp; }
+  constexpr int threads() const { return multipliers() + (uses_warpgroups ? kCopiers : 0); }
   constexpr int stage_bytes(const Packing& packing) const {
     return tokens * kBlockColumns * 2 + kTileStrips * packing.most_block_bytes();
   }
@@ -222,7 +225,7 @@ struct TileShape {
   // The stages' memory holds the sums at the end.
   constexpr int shared_bytes(const Packing& packing) const {
     const int staged = stages(packing) * stage_bytes(packing);
-    const int sums = kThreads / kWarp * tokens * kWaitingStride * 4;
+    const int sums = multipliers() / kWarp * tokens * kWaitingStride * 4;
     return staged > sums ? staged : sums;
   }
 };
@@ -251,7 +254,6 @@ struct PrefillProductArguments {
   ExpertGroups groups;  // null for a plain product
   int chosen;           // 1 for a plain product, like the next
   int pairs_per_source_row;
-  int mode;
 };
 
 // experts.cu
@@ -363,7 +365,6 @@ struct AttentionArguments {
   int kv_heads;
   int kv_bits;
   float scale;         // of the scores, times log2(e)
-  int mode;
   bool appends;        // decode attention stores its one row's key and value itself
   bool swaps_queries;  // the two numbers of each prepared pair
 };

@@ -221,7 +221,7 @@ DEVICE void attend_splits(const AttentionArguments& a) {
   await_inputs();
   int prepared_row = -1;
   for (int split = first; split < end; ++split) {
-    if (a.mode & 4) { if (split > first) prefetch(split); } else if (split + 1 < end) prefetch(split + 1);
+    if (split > first) prefetch(split);  // a split ahead for every block would overflow L2
     if (const SplitAttention<kBits> attention(a, split); attention.is_visible()) attention.run(prepared_row);
   }
 }

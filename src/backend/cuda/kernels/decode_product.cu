@@ -34,7 +34,9 @@ struct OperandRow {
 };
 
 DEVICE void await_source(bool runs_beside) {
-  runs_beside ? go_ahead() : await_inputs();
+  if (!runs_beside) return await_inputs();
+  see_earlier_results();
+  admit_next_kernel();
 }
 
 // Awaits the input, and narrows the warp's segment of one row.
@@ -296,10 +298,10 @@ DEVICE void multiply(const DecodeProductArguments& a) {
   constexpr int kHeldStrips = Partials<kTokens>::kStrips;
   Tokens tokens{.first = static_cast<int>(blockIdx.y) * kTokens};
   tokens.count = min(kTokens, *a.row_count * a.chosen - tokens.first);
-  // Weights are on their way before the input is ready, unless the input chooses them.
+  // Weights are on their way before the input is ready, unless the kernel before may choose them.
   if (tokens.count <= 0) return await_inputs();
   if (a.routes.data != nullptr) {
-    await_source(a.runs_beside);
+    a.has_old_routes ? see_earlier_results() : await_source(a.runs_beside);
     tokens.expert = static_cast<int>(a.routes[tokens.first / a.chosen][tokens.first % a.chosen]);
   }
   const uint32_t groups = (a.matrix.strips + kStrips - 1) / kStrips;

@@ -4,27 +4,30 @@
 namespace scoria::cuda {
 namespace {
 
-struct Ranks {
-  uint32_t of[kMostExperts];
-};
-
-// One warp takes the best expert that is left, again and again.
-DEVICE void route_row(const RouteArguments& a) {
+// One warp takes the best expert that is left, again and again. A lane has up to kHeld of them.
+template <int kHeld>
+DEVICE void route_among(const RouteArguments& a) {
   const int row = blockIdx.y;
   const int lane = lane_index();
   prefetch_constant(a.choice_biases, a.experts);
   prefetch_constant(a.expert_factors, a.experts);
   if (!await_row(row, *a.row_count)) return;
   const float* scores = a.scores[row];
-  auto& ranks = shared<Ranks>().of;  // each lane has its own entries; 0 marks an expert that is taken
+  float merits[kHeld];
+  float biases[kHeld];
+  UNROLLED for (int i = 0; i < kHeld; ++i) {
+    const int expert = min(i * kWarp + lane, a.experts - 1);
+    merits[i] = scores[expert];
+    biases[i] = a.choice_biases != nullptr ? a.choice_biases[expert] : 0;
+  }
+  uint32_t ranks[kHeld];  // 0 marks an expert that is taken or absent
   float largest = -INFINITY;
   float spoiler = 0;
-  UNROLLED_4 for (int expert = lane; expert < a.experts; expert += kWarp) {
-    const float score = scores[expert];
-    const float merit = a.choice_biases != nullptr ? sigmoid(score) + a.choice_biases[expert] : score;
-    ranks[expert] = max(rank_of(merit), rank_of(-INFINITY));
-    largest = fmaxf(largest, score);
-    spoiler += 0 * score;
+  UNROLLED for (int i = 0; i < kHeld; ++i) {
+    largest = fmaxf(largest, merits[i]);
+    spoiler += 0 * merits[i];
+    if (a.choice_biases != nullptr) merits[i] = sigmoid(merits[i]) + biases[i];
+    ranks[i] = i * kWarp + lane < a.experts ? max(rank_of(merits[i]), rank_of(-INFINITY)) : 0;
   }
   largest = reduce_lanes(largest, Largest());
   const auto weight_of = [&](int expert) {
@@ -32,16 +35,14 @@ DEVICE void route_row(const RouteArguments& a) {
   };
 
   int own_choice = 0;
-  for (int place = 0; place < a.chosen; ++place) {
+  ROLLED for (int place = 0; place < a.chosen; ++place) {
     uint32_t best_rank = 0;
-    int best = 0;
-    UNROLLED_4 for (int expert = lane; expert < a.experts; expert += kWarp) {
-      if (ranks[expert] > best_rank) best = expert;
-      best_rank = max(best_rank, ranks[expert]);
-    }
-    const bool leads = best_rank == largest_in_warp(best_rank);
-    best = static_cast<int>(~largest_in_warp(leads ? ~static_cast<uint32_t>(best) : 0));
-    if (best % kWarp == lane) ranks[best] = 0;
+    UNROLLED for (int i = 0; i < kHeld; ++i) best_rank = max(best_rank, ranks[i]);
+    best_rank = largest_in_warp(best_rank);
+    uint32_t earliest = 0;  // inverted
+    UNROLLED for (int i = kHeld - 1; i >= 0; --i) earliest = ranks[i] == best_rank ? ~(i * kWarp + lane) : earliest;
+    const auto best = static_cast<int>(~largest_in_warp(earliest));
+    UNROLLED for (int i = 0; i < kHeld; ++i) ranks[i] = best == i * kWarp + lane ? 0 : ranks[i];
     if (place == lane) own_choice = best;
   }
 
@@ -58,6 +59,10 @@ DEVICE void route_row(const RouteArguments& a) {
   a.output[row][lane] = static_cast<float>(own_choice);
   a.output[row][a.chosen + lane] =
       weight / divisor * (a.expert_factors != nullptr ? a.expert_factors[own_choice] : 1) + spoiler;
+}
+
+DEVICE void route_row(const RouteArguments& a) {
+  a.experts <= 8 * kWarp ? route_among<8>(a) : route_among<kMostExperts / kWarp>(a);
 }
 
 struct Tallies {

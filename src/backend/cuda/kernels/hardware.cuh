@@ -39,9 +39,15 @@ DEVICE void await_inputs() {
 #endif
 }
 
-// Takes its place in a kernel that needs nothing of the one before it. All earlier ones have ended by the time
-// it starts. It must still call await_inputs() before it ends.
-DEVICE void go_ahead() {
+// Lets a kernel read, without waiting, what was there when the one before it passed await_inputs().
+DEVICE void see_earlier_results() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("fence.acquire.gpu;" ::: "memory");
+#endif
+}
+
+// For a kernel that needs nothing of the one before it, and calls await_inputs() only at its end.
+DEVICE void admit_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
 #endif

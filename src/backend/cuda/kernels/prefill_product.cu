@@ -32,6 +32,7 @@ DEVICE void prepare_operand(const PrefillProductArguments& a) {
 
 template <typename Weights>
 DEVICE void multiply(const PrefillProductArguments& a) {
+  constexpr int kStrips = kWarpStrips<kTileTokens>;
   using Stages = TileStages<Weights, kTileTokens, false>;
   await_inputs();
   const PromptTile tile(a);
@@ -57,17 +58,17 @@ DEVICE void multiply(const PrefillProductArguments& a) {
     sync_block();
     start_loading(block + Stages::kCount - 1);
     const auto read = [&](int strip) {
-      return Weights(Stages::weights(stage, warp_index() * kWarpStrips + strip), lane, scale_offset);
+      return Weights(Stages::weights(stage, warp_index() * kStrips + strip), lane, scale_offset);
     };
-    const Weights weights[kWarpStrips] = {read(0), read(1)};
+    const Weights weights[kStrips] = {read(0), read(1)};
     UNROLLED for (int step = 0; step < 4; ++step) {
-      uint32_t left[kWarpStrips][4];
-      UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) weights[strip].expand(step, left[strip]);
+      uint32_t left[kStrips][4];
+      UNROLLED for (int strip = 0; strip < kStrips; ++strip) weights[strip].expand(step, left[strip]);
       UNROLLED for (int first = 0; first < kTileTokens / 8; first += 2) {
         uint32_t right[4];
         load_tiles(right, Stages::operand(stage) +
                               panel_offset(8 * first + lane / 16 * 8 + lane % 8, 2 * step + lane / 8 % 2));
-        UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
+        UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
           multiply_tiles(sums[strip][first], left[strip], right[0], right[1]);
           multiply_tiles(sums[strip][first + 1], left[strip], right[2], right[3]);
         }

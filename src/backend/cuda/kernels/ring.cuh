@@ -1,22 +1,20 @@
-// How kernels on Hopper divide their work. One warpgroup only fills stages of shared memory, and two only
-// multiply. No barrier stops those two together, so one's products run while the other prepares its next.
+// How kernels on Hopper divide their work. One warpgroup only fills stages of shared memory, and the others
+// only multiply. No barrier stops those together, so one's products run while another prepares its next.
 #pragma once
 
 #include "backend/cuda/kernels/base.cuh"
 
 namespace scoria::cuda {
 
-inline constexpr int kCopiers = kRingThreads - kThreads;
-
 // A thread's place in a ring of stages. A kernel's rings differ in kName.
 template <int kStages, int kName = 0>
 class Ring {
  public:
   // Before divide_work().
-  static DEVICE void open() {
+  static DEVICE void open(int multipliers) {
     if (const int stage = thread_index(); stage < kStages) {
       arm(signals().full[stage], kCopiers);
-      arm(signals().empty[stage], kThreads / kWarp);
+      arm(signals().empty[stage], multipliers / kWarp);
     }
   }
 
@@ -39,10 +37,10 @@ class Ring {
 
   // For those that multiply.
 
-  DEVICE void await_contents(bool fences = true) const {
+  DEVICE void await_contents() const {
     await_phase(signals().full[stage_], lap_ & 1);
     sync_warp();
-    if (fences) publish_to_products();
+    publish_to_products();
   }
 
   // The warp's lanes have met since they read it. A branch between products would make the assembler run them
@@ -63,19 +61,19 @@ class Ring {
   int lap_ = 0;
 };
 
-// Runs `fill` or `multiply`, whichever is the thread's job.
-template <int kCopierRegisters, typename Fill, typename Multiply>
+// Runs `fill` or `multiply`, whichever is the thread's job. The first kTeam multiply.
+template <int kTeam, int kCopierRegisters, typename Fill, typename Multiply>
 DEVICE void divide_work(Fill fill, Multiply multiply) {
-  constexpr int kEqualShare = 65536 / kRingThreads / 8 * 8;
+  constexpr int kEqualShare = 65536 / (kTeam + kCopiers) / 8 * 8;
   if (shared_address(dynamic_shared()) % 1024 != 0) __trap();  // as panels need
   sync_block();
-  if (uniform(warp_index()) >= kThreads / kWarp) {
+  if (uniform(warp_index()) >= kTeam / kWarp) {
     give_up_registers<kCopierRegisters>();
     fill();
     close_copy_group();
     await_copies<0>();
   } else {
-    take_registers<(kEqualShare * kRingThreads - kCopierRegisters * kCopiers) / kThreads>();
+    take_registers<kEqualShare + (kEqualShare - kCopierRegisters) * kCopiers / kTeam / 8 * 8>();
     multiply();
   }
 }

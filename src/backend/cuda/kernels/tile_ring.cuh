@@ -14,9 +14,9 @@ class TileRing {
   // Both are called with the thread's own TileRing.
   template <typename Fill, typename Multiply>
   static DEVICE void run(Fill fill, Multiply multiply) {
-    Ring<Stages::kCount>::open();
+    Ring<Stages::kCount>::open(kTeam);
     TileRing own;
-    divide_work<56>([&] { fill(own); }, [&] { multiply(own); });
+    divide_work<kTeam, 56>([&] { fill(own); }, [&] { multiply(own); });
   }
 
   // The weights of the first `started` blocks are on their way.
@@ -29,20 +29,20 @@ class TileRing {
     }
   }
 
-  // Adds the next blocks to the sums of the first kTokens. While one of a warp's strips is multiplied, it
-  // expands the other.
+  // Adds the next blocks to the sums of the first kTokens. A warp with two strips expands one while
+  // the other is multiplied.
   template <int kTokens>
-  DEVICE void multiply(const Packing& packing, int blocks, TileSums<Stages::kTokens>& sums, int mode) {
+  DEVICE void multiply(const Packing& packing, int blocks, TileSums<Stages::kTokens>& sums) {
     using Weights = Stages::Block;
     const int scale_offset = Weights::scale_offset(packing, lane_index());
-    uint32_t left[kWarpStrips][4][4];
-    UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) pin(sums[strip]);
+    uint32_t left[kStrips][4][4];
+    UNROLLED for (int strip = 0; strip < kStrips; ++strip) pin(sums[strip]);
     ROLLED for (int block = 0; block < blocks; ++block, ring_.advance()) {
-      ring_.await_contents((mode & 1) != 0);
-      UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
-        const Weights weights(Stages::weights(ring_.stage(), warp_index() * kWarpStrips + strip), lane_index(), scale_offset);
-        await_products<kWarpStrips - 1>();
-        if (strip == kWarpStrips - 1) ring_.release_previous(block > 0);
+      ring_.await_contents();
+      UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
+        const Weights weights(Stages::weights(ring_.stage(), warp_index() * kStrips + strip), lane_index(), scale_offset);
+        await_products<kStrips - 1>();
+        if (strip == kStrips - 1) ring_.release_previous(block > 0);
         UNROLLED for (int step = 0; step < 4; ++step) {
           weights.expand(step, left[strip][step]);
           pin(left[strip][step]);
@@ -54,12 +54,15 @@ class TileRing {
       }
     }
     await_products<0>();
-    UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) pin(sums[strip]);
+    UNROLLED for (int strip = 0; strip < kStrips; ++strip) pin(sums[strip]);
     sync_warp();
     ring_.release_previous(blocks > 0);
   }
 
  private:
+  static constexpr int kStrips = kWarpStrips<Stages::kTokens>;
+  static constexpr int kTeam = kMultipliers<Stages::kTokens>;
+
   Ring<Stages::kCount> ring_;
 };
 

@@ -20,8 +20,8 @@ struct TileStages {
   }
 };
 
-// One of the kCopiers threads that fill the stages, block after block.
-template <typename Stages, int kCopiers>
+// One of the kTeam threads that fill the stages, block after block.
+template <typename Stages, int kTeam>
 class StageCopier {
  public:
   // The last tile of a matrix repeats its last strip.
@@ -29,7 +29,7 @@ class StageCopier {
   DEVICE StageCopier(const PackedMatrix& matrix, int expert, int first_block, OperandOf operand_of)
       : block_bytes_(matrix.packing.block_bytes()) {
     UNROLLED for (int i = 0; i < kPieces; ++i) {
-      pieces_[i] = operand_of(i * kCopiers / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;
+      pieces_[i] = operand_of(i * kTeam / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;
     }
     UNROLLED for (int i = 0; i < kStrips; ++i) {
       const int64_t strip = expert * matrix.strips + min(first_tile_strip() + own_strip(i), matrix.strips - 1);
@@ -49,16 +49,16 @@ class StageCopier {
   DEVICE void start_operand(int stage, int count = Stages::kTokens) {
     std::byte* const first = Stages::operand(stage) + panel_offset(copier() / 8, copier() % 8);
     UNROLLED for (int i = 0; i < kPieces; ++i) {
-      start_copy_if(i * kCopiers / 8 < count, first + i * kCopiers / 8 * kPanelRowBytes, pieces_[i]);
+      start_copy_if(i * kTeam / 8 < count, first + i * kTeam / 8 * kPanelRowBytes, pieces_[i]);
       pieces_[i] += kBlockColumns;
     }
   }
 
  private:
-  static constexpr int kPieces = Stages::kTokens * 8 / kCopiers;
-  static constexpr int kStrips = kTileStrips * kWarp / kCopiers;
+  static constexpr int kPieces = Stages::kTokens * 8 / kTeam;
+  static constexpr int kStrips = kTileStrips * kWarp / kTeam;
 
-  static DEVICE int copier() { return static_cast<int>(threadIdx.x % kCopiers); }
+  static DEVICE int copier() { return static_cast<int>(threadIdx.x % kTeam); }
   static DEVICE int own_strip(int index) { return copier() / kWarp * kStrips + index; }
 
   const int block_bytes_;

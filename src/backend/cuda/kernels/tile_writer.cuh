@@ -1,14 +1,17 @@
-// The end of a product by tiles. A block takes kTileStrips strips, and each of kThreads / kWarp warps two.
+// The end of a product by tiles. A block takes kTileStrips strips, which its warps share out.
 #pragma once
 
 #include "backend/cuda/kernels/product.cuh"
 
 namespace scoria::cuda {
 
-inline constexpr int kWarpStrips = kTileStrips / (kThreads / kWarp);
+template <int kTokens>
+inline constexpr int kWarpStrips = TileShape{kTokens}.warp_strips();
+template <int kTokens>
+inline constexpr int kMultipliers = TileShape{kTokens}.multipliers();
 
 template <int kTokens>
-using TileSums = float[kWarpStrips][kTokens / 8][4];
+using TileSums = float[kWarpStrips<kTokens>][kTokens / 8][4];
 
 struct TileToken {
   int row;  // of the result, or -1
@@ -48,9 +51,9 @@ class TileWriter {
   DEVICE void write(const TileSums<kTokens>& sums, int token_count) const {
     float* waiting = reinterpret_cast<float*>(dynamic_shared()) + warp_index() * kTokens * kWaitingStride;
     const int lane = lane_index();
-    const int first_strip = first_tile_strip() + warp_index() * kWarpStrips;
-    sync_from_anywhere<kThreads>();
-    UNROLLED for (int strip = 0; strip < kWarpStrips; ++strip) {
+    const int first_strip = first_tile_strip() + warp_index() * kWarpStrips<kTokens>;
+    sync_from_anywhere<kMultipliers<kTokens>>();
+    UNROLLED for (int strip = 0; strip < kWarpStrips<kTokens>; ++strip) {
       UNROLLED for (int i = 0; i < kTokens / 2; ++i) {
         waiting[(i / 4 * 8 + lane % 4 * 2 + i % 2) * kWaitingStride + lane / 4 + i % 4 / 2 * 8] =
             sums[strip][i / 4][i % 4];

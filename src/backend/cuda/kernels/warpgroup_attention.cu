@@ -6,6 +6,27 @@
 namespace scoria::cuda {
 namespace {
 
+// Two warpgroups take turns at the matrix units. Left alone they would keep in step, and overlap nothing.
+class Baton {
+ public:
+  static DEVICE void open() {
+    if (thread_index() < 2) arm(shared<Signals>().of[thread_index()], kThreads / 2 / kWarp);
+  }
+
+  // The first warpgroup starts with it.
+  DEVICE void take() { await_phase(shared<Signals>().of[side()], (taken_++ + 1 - side()) % 2); }
+  static DEVICE void pass() { arrive_if(lane_index() == 0, shared<Signals>().of[1 - side()]); }
+
+ private:
+  struct Signals {
+    Signal of[2];
+  };
+
+  static DEVICE int side() { return thread_index() / (kThreads / 2); }
+
+  int taken_ = 0;
+};
+
 template <int kHeadSize, int kKeys = WarpgroupAttentionShape{kHeadSize}.keys()>
 class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
   using Base = TileSoftmax<kHeadSize, kHeadSize, 1, kKeys>;
@@ -17,9 +38,10 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
       : Base(a, tile), first_key_(all_keys_.first / kKeys * kKeys) {}
 
   DEVICE void run() {
-    keys_.open();
-    values_.open();
-    divide_work<72>([&] { a_.kv_bits == 16 ? fill<16>() : a_.kv_bits == 8 ? fill<8>() : fill<4>(); }, [&] { attend(); });
+    keys_.open(kThreads);
+    values_.open(kThreads);
+    baton_.open();
+    divide_work<kThreads, 72>([&] { a_.kv_bits == 16 ? fill<16>() : a_.kv_bits == 8 ? fill<8>() : fill<4>(); }, [&] { attend(); });
   }
 
  private:
@@ -91,19 +113,21 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
   DEVICE void attend() {
     Scores scores;
     clear(scores);
+    baton_.take();
     ROLLED for (int first = first_key_; first <= all_keys_.last; first += kKeys) {
       score(scores);
       this->mask(scores, first);
       this->weigh(scores);
       mix_values(scores);
     }
+    baton_.pass();
     this->write();
   }
 
   DEVICE void score(Scores& scores) {
     const std::byte* queries = dynamic_shared() + thread_index() / (kThreads / 2) * (kQueryPanelBytes / 2);
     const std::byte* keys = staged(Side::keys, keys_.stage());
-    keys_.await_contents(a_.mode & 1);
+    keys_.await_contents();
     pin(scores[0]);
     open_product_group();
     UNROLLED for (int step = 0; step < 4 * kPanels; ++step) {
@@ -111,6 +135,7 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
                            step % 4, step > 0);
     }
     close_product_group();
+    baton_.pass();
     await_products<0>();
     pin(scores[0]);
     keys_.advance();
@@ -119,13 +144,14 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
 
   DEVICE void mix_values(const Scores& weights) {
     const std::byte* values = staged(Side::values, values_.stage());
-    values_.await_contents(a_.mode & 1);
+    values_.await_contents();
     uint32_t left[kKeys / 16][4];
     UNROLLED for (int step = 0; step < kKeys / 16; ++step) {
       narrow_to_operand(weights[0][2 * step], weights[0][2 * step + 1], left[step]);
       pin(left[step]);
     }
     pin(sums_[0]);
+    baton_.take();
     open_product_group();
     UNROLLED for (int step = 0; step < kKeys / 16; ++step) {
       UNROLLED for (int panel = 0; panel < kPanels; ++panel) {
@@ -143,12 +169,13 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
   const int first_key_;
   Ring<kStages, 0> keys_;
   Ring<kStages, 1> values_;
+  Baton baton_;
 };
 
 }  // namespace
 
 #define SCORIA_WARPGROUP_ATTENTION(size)                                     \
-  SCORIA_KERNEL(warpgroup_attention_##size, AttentionArguments, kRingThreads, 1, \
+  SCORIA_KERNEL(warpgroup_attention_##size, AttentionArguments, kThreads + kCopiers, 1, \
                 attend_tile<WarpgroupAttention<size>>)
 SCORIA_WARPGROUP_ATTENTION(64)
 SCORIA_WARPGROUP_ATTENTION(128)

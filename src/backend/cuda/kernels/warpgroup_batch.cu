@@ -9,6 +9,8 @@ namespace scoria::cuda {
 namespace {
 
 constexpr int kTokenTiles = kBatchTokens / 8;
+constexpr int kTeam = kMultipliers<kBatchTokens>;
+static_assert(kWarpStrips<kBatchTokens> == 1);
 
 using Sums = TileSums<kBatchTokens>;
 
@@ -63,7 +65,7 @@ class BatchTile {
     });
     const int early = min(blocks, Stages::kCount);
     ROLLED for (int stage = 0; stage < early; ++stage) copier.start_weights(stage);
-    if (thread_index() == kThreads) writer_.prefetch_terms();
+    if (thread_index() == kTeam) writer_.prefetch_terms();
     await_inputs();
     tiles.fill(copier, blocks, tokens_, early);
   }
@@ -76,7 +78,7 @@ class BatchTile {
     ROLLED for (int segment = first_segment_; segment < end_segment_; ++segment) {
       Sums sums;
       clear(sums);
-      tiles.template multiply<kBatchTokens>(a_.matrix.packing, first_block(segment + 1) - first_block(segment), sums, a_.mode);
+      tiles.template multiply<kBatchTokens>(a_.matrix.packing, first_block(segment + 1) - first_block(segment), sums);
       a_.parts == 1 ? add(sums, segment, totals) : leave(sums, segment);
     }
     if (a_.parts == 1) writer_.write(totals, tokens_);
@@ -88,27 +90,22 @@ class BatchTile {
       writer_.note(token, {token < tokens_ ? row_of(token) : -1, read_summaries(a_, row_of(token), scales)});
       UNROLLED for (int segment = 0; segment < kSegments; ++segment) shared<SegmentScales>().of[segment][token] = scales[segment];
     }
-    sync_from_anywhere<kThreads>();
+    sync_from_anywhere<kTeam>();
   }
 
   static DEVICE void add(const Sums& sums, int segment, Sums& totals) {
     UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
       const auto scales = load<Vector<float, 2>>(&shared<SegmentScales>().of[segment][8 * tile + lane_index() % 4 * 2]);
-      UNROLLED for (int i = 0; i < 4 * kWarpStrips; ++i) {
-        float& total = totals[i / 4][tile][i % 4];
-        total = fmaf(sums[i / 4][tile][i % 4], scales[i % 2], total);
-      }
+      UNROLLED for (int i = 0; i < 4; ++i) totals[0][tile][i] = fmaf(sums[0][tile][i], scales[i % 2], totals[0][tile][i]);
     }
   }
 
   DEVICE void leave(const Sums& sums, int segment) const {
-    UNROLLED for (int i = 0; i < kWarpStrips; ++i) {
-      const int strip = first_tile_strip() + warp_index() * kWarpStrips + i;
-      UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
-        const float(&own)[4] = sums[i][tile];
-        if (strip < a_.matrix.strips && 8 * tile < tokens_)
-          store(waiting_sums(a_, group_, strip, tile) + 4 * segment * kWarp, Quad{own[0], own[1], own[2], own[3]});
-      }
+    const int strip = first_tile_strip() + warp_index();
+    UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
+      const float(&own)[4] = sums[0][tile];
+      if (strip < a_.matrix.strips && 8 * tile < tokens_)
+        store(waiting_sums(a_, group_, strip, tile) + 4 * segment * kWarp, Quad{own[0], own[1], own[2], own[3]});
     }
   }
 
@@ -168,7 +165,7 @@ DEVICE void add_waiting_sums(const DecodeProductArguments& a) {
 SCORIA_KERNEL(add_segments, DecodeProductArguments, kThreads, 2, add_waiting_sums)
 
 #define SCORIA_BATCH_PRODUCT(name, codes, bits) \
-  SCORIA_KERNEL(batch_product_##name, DecodeProductArguments, kRingThreads, 1, multiply<Block<Codes::codes, bits>>)
+  SCORIA_KERNEL(batch_product_##name, DecodeProductArguments, kTeam + kCopiers, 1, multiply<Block<Codes::codes, bits>>)
 SCORIA_EACH_PACKING(SCORIA_BATCH_PRODUCT)
 
 }  // namespace scoria::cuda

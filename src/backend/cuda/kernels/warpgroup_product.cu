@@ -24,9 +24,9 @@ DEVICE void multiply(const PrefillProductArguments& a) {
         clear(sums);
         // An expert's last tile is often nearly empty.
         if (tile.tokens() <= kTileTokens / 2) {
-          tiles.template multiply<kTileTokens / 2>(a.matrix.packing, blocks, sums, a.mode);
+          tiles.template multiply<kTileTokens / 2>(a.matrix.packing, blocks, sums);
         } else {
-          tiles.template multiply<kTileTokens>(a.matrix.packing, blocks, sums, a.mode);
+          tiles.template multiply<kTileTokens>(a.matrix.packing, blocks, sums);
         }
         tile.writer().write(sums, tile.tokens());
       });
@@ -35,7 +35,7 @@ DEVICE void multiply(const PrefillProductArguments& a) {
 }  // namespace
 
 #define SCORIA_WARPGROUP_PRODUCT(name, codes, bits)                                 \
-  SCORIA_KERNEL(warpgroup_product_##name, PrefillProductArguments, kRingThreads, 1, \
+  SCORIA_KERNEL(warpgroup_product_##name, PrefillProductArguments, kThreads + kCopiers, 1, \
                 multiply<Block<Codes::codes, bits>>)
 SCORIA_EACH_PACKING(SCORIA_WARPGROUP_PRODUCT)
 

@@ -62,7 +62,7 @@ Launch warpgroup_attention(const AttentionArguments& a) {
   return {.module = Module::warpgroup_attention,
           .name = formatted("warpgroup_attention_{}", a.head_size),
           .blocks = a.query_heads,
-          .threads = kRingThreads,
+          .threads = kThreads + kCopiers,
           .shared_bytes = WarpgroupAttentionShape{a.head_size}.shared_bytes()};
 }
 
@@ -156,7 +156,7 @@ void lower(StageList& list, const graph::Attention& op) {
       .query_heads = list.graph[op.query].width / state.head_size,
       .kv_heads = state.heads,
       .kv_bits = state.bits,
-      .scale = op.scale * std::numbers::log2e_v<float>, .mode = list.context.device.settings.mode};
+      .scale = op.scale * std::numbers::log2e_v<float>};
   list.role == Role::generated ? add_decode_attention(list, arguments)
                                : add_prefill_attention(list, arguments);
 }

@@ -93,7 +93,6 @@ size_t add_batch_product(StageList& list, const Product& product, const PackedMa
   DecodeProductArguments arguments = decode_arguments(list, product, matrix);
   arguments.parts = groups * tiles > kMostDividedTiles ? 1 : static_cast<int>(std::bit_floor<unsigned>(blocks_for_each));
   arguments.segment_sums = list.scratch<float>(kSegmentSums);
-  arguments.mode = list.context.device.settings.mode;
   if (needs_operand(list, product)) list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
   const size_t own = list.stages.size();
   const TileShape shape{kBatchTokens, true};
@@ -114,7 +113,8 @@ Stage& add_decode_product(StageList& list, const Product& product, const PackedM
     return list.stages[add_batch_product(list, product, matrix)];
   const auto [shape, blocks, shared_bytes] = plan_decode_product(list, product, matrix);
   DecodeProductArguments arguments = decode_arguments(list, product, matrix);
-  arguments.runs_beside = list.joins_wave && shape.tokens == 1 && (device.settings.mode & 2) == 0;
+  arguments.has_old_routes = !product.input;
+  arguments.runs_beside = list.joins_wave && shape.tokens == 1;
   if (shape.tokens > 1 && needs_operand(list, product))
     list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
 
@@ -138,7 +138,7 @@ Stage& add_prefill_product(StageList& list, const Product& product, const Packed
                                           .result = product.result,
                                           .groups = is_grouped ? groups_of(list) : ExpertGroups{},
                                           .chosen = product.chosen,
-                                          .pairs_per_source_row = product.pairs_per_source_row, .mode = list.context.device.settings.mode};
+                                          .pairs_per_source_row = product.pairs_per_source_row};
   const int pairs = list.rows * product.chosen;
   if (needs_operand(list, product)) {
     list.add({Module::prefill_product, "prefill_operand", pairs / product.pairs_per_source_row}, arguments);

@@ -1,5 +1,6 @@
 #include <bit>
 #include <numbers>
+#include <numeric>
 
 #include "backend/kv_format.h"
 #include "backend/vulkan/lowering/operations.h"
@@ -55,7 +56,7 @@ class AttentionStages {
     const int head_groups = query_heads_ / shape.heads;
     const int groups = std::min(context_.tuning.split_groups * list_.rows, kMostSplitGroups);
     add_attention({kernel(Shader::attention_decode, shape.threads, appends)
-                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0}),
+                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0, std::gcd(shape.heads, context_.tuning.unrolled_heads)}),
                    arguments, head_groups,
                    std::min(ceil_div(groups, head_groups), context_.layout.limits.records[splits])});
 

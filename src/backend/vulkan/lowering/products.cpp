@@ -115,7 +115,7 @@ Kernel decode_kernel(const StageList& list, const ProductShape& shape, const Dec
   return set_matrix(kernel, shape.matrix)
       .set(kOwn, {number(decode_operand(shape.matrix, abilities)), schedule.tokens, schedule.batch,
                   number(schedule.pairing), normed, schedule.segments, schedule.bundle, list.rows == 1,
-                  schedule.on_matrix_units ? abilities.fragment : number(schedule.stages_operand),
+                  schedule.on_matrix_units ? abilities.fragment : 0,
                   schedule.on_matrix_units ? abilities.byte_depth : 0})
       .set(kThreadRows, {schedule.thread_rows});
 }

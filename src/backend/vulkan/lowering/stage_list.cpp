@@ -138,7 +138,7 @@ void StageList::add_decode_operand(Value input, const Wish& wish) {
   feed(input, wish, copy.set(kOwn, {number(Elementwise::copy)}), arguments.result);
   Stage stage{.name = "operand", .dispatches = {{copy, arguments, quad_groups(graph[input].width), rows}}};
   may_join_ = may_join_ && earliest + 1 < std::ssize(stages);
-  earliest < std::ssize(stages) && context.tuning.waves > 1 ? join(stages[earliest], stage) : (may_join_ = false, add(std::move(stage)));
+  earliest < std::ssize(stages) ? join(stages[earliest], stage) : add(std::move(stage));
 }
 
 Address StageList::decode_operand_of(Value input, const std::optional<graph::Norm>& norm,

@@ -55,7 +55,7 @@ class StageList {
 
   // An operation that joins a wave runs its first stage side by side with the last one, where scratch memory
   // allows.
-  void begin_operation(bool joins_wave) { may_join_ = joins_wave && context.tuning.waves > 1; }
+  void begin_operation(bool joins_wave) { may_join_ = joins_wave; }
   void end_operation(Value output) { ready_from_[index(output)] = std::ssize(stages); }
 
   void add(Stage stage);

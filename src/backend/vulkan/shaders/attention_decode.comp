@@ -13,6 +13,8 @@ layout(constant_id = 11) const uint VALUE_PARTS = 1;  // runs of keys whose valu
 // With so many rows in the pass at most, or else 0, a workgroup writes the new keys that it needs, which saves a stage.
 // Several may write one key, all with the same bits.
 layout(constant_id = 12) const uint APPENDED_ROWS = 0;
+// Heads are taken so many at a time. Short code matters, since a step's weights push it out of the caches.
+layout(constant_id = 13) const uint SOME_HEADS = 1;
 
 const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multiplied apart
 const uint KEY_CHUNKS = HEAD_CHUNKS / KEY_PARTS;
@@ -47,19 +49,19 @@ shared vec4 part_sums[VALUE_PARTS * QUADS];
 
 #include "decode_quantized.glsl"
 
-void score_keys(uint thread, uvec4 keys[KEY_CHUNKS]) {
+void score_keys(uint thread, uint first_head, uvec4 keys[KEY_CHUNKS]) {
   const uint part = thread / SPLIT;
-  float sums[HEADS];
-  UNROLLED for (uint h = 0; h < HEADS; ++h) sums[h] = 0;
+  float sums[SOME_HEADS];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) sums[h] = 0;
   UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) {
     const vec4 low = unpack_halves(keys[i].xy);
     const vec4 high = unpack_halves(keys[i].zw);
-    UNROLLED for (uint h = 0; h < HEADS; ++h) {
-      const uint at = h * HEAD_QUADS + (part * KEY_CHUNKS + i) * 2;
+    UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) {
+      const uint at = (first_head + h) * HEAD_QUADS + (part * KEY_CHUNKS + i) * 2;
       sums[h] = add_products(queries[at + 1], high, add_products(queries[at], low, sums[h]));
     }
   }
-  UNROLLED for (uint h = 0; h < HEADS; ++h) scores[(part * HEADS + h) * SPLIT + thread % SPLIT] = sums[h];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) scores[(part * HEADS + first_head + h) * SPLIT + thread % SPLIT] = sums[h];
 }
 
 // `view` is the first of the split's keys that the row sees, and how many it sees from there.
@@ -89,18 +91,18 @@ void weigh_keys(uint thread, uvec2 view) {
   }
 }
 
-void sum_values(uint part, uint quad, uvec2 values[PART_KEYS]) {
-  precise vec4 sums[HEADS];
-  UNROLLED for (uint h = 0; h < HEADS; ++h) sums[h] = vec4(0);
+void sum_values(uint part, uint quad, uint first_head, uvec2 values[PART_KEYS]) {
+  precise vec4 sums[SOME_HEADS];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) sums[h] = vec4(0);
   UNROLLED for (uint i = 0; i < PART_KEYS; i += 4) {
     vec4 four[4];
     UNROLLED for (uint k = 0; k < 4; ++k) four[k] = QUANTIZED ? quantized_value(part, quad, i + k) : unpack_halves(values[i + k]);
-    UNROLLED for (uint h = 0; h < HEADS; ++h) {
-      const vec4 factors = weights[(h * SPLIT + part * PART_KEYS + i) / 4];
+    UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) {
+      const vec4 factors = weights[((first_head + h) * SPLIT + part * PART_KEYS + i) / 4];
       UNROLLED for (uint k = 0; k < 4; ++k) sums[h] = fma(vec4(factors[k]), four[k], sums[h]);
     }
   }
-  UNROLLED for (uint h = 0; h < HEADS; ++h) part_sums[part * QUADS + h * HEAD_QUADS + quad] = sums[h];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) part_sums[part * QUADS + (first_head + h) * HEAD_QUADS + quad] = sums[h];
 }
 
 void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNKS]) {
@@ -180,7 +182,7 @@ void attend(uint thread, uint id) {
   if (QUANTIZED) {
     score_key_groups(thread, view);
   } else {
-    score_keys(thread, keys);
+    [[dont_unroll]] for (uint head = 0; head < HEADS; head += SOME_HEADS) score_keys(thread, head, keys);
   }
   barrier();
   if (LATE_VALUES) load_values(thread, value_pages, kv_head, part, values);
@@ -190,7 +192,9 @@ void attend(uint thread, uint id) {
   if (!QUANTIZED && (visible < SPLIT || hidden > 0)) {
     UNROLLED for (uint i = 0; i < PART_KEYS; ++i) values[i] = part * PART_KEYS + i - view.x < view.y ? values[i] : uvec2(0);
   }
-  if (thread < VALUE_PARTS * HEAD_QUADS) sum_values(part, thread % HEAD_QUADS, values);
+  if (thread < VALUE_PARTS * HEAD_QUADS) {
+    [[dont_unroll]] for (uint head = 0; head < HEADS; head += SOME_HEADS) sum_values(part, thread % HEAD_QUADS, head, values);
+  }
   barrier();
   for (uint item = thread; item < QUADS; item += THREADS) write_partial(id, item);
 }

@@ -11,9 +11,6 @@
 
 // A thread's rows share its loads of the operand, which grow with the number of tokens.
 layout(constant_id = 23) const uint THREAD_ROWS = 1;
-// Whether a crew brings the operand through shared memory. No load then waits behind the weights', which can be asked
-// for a whole batch ahead.
-layout(constant_id = 18) const bool STAGES_OPERAND = false;
 
 const uint CREW_THREADS = 32 / THREAD_ROWS;
 const uint CREWS = THREADS / CREW_THREADS;
@@ -22,37 +19,28 @@ const bool RAGGED = RUN * SEGMENTS != BLOCKS;
 const uint TOKEN_ROWS = CHOSEN > 0 ? CHOSEN : 1;
 const uint TILES = PAIRING == SINGLE ? 1 : 2;
 const uint ROWS = TILES * THREAD_ROWS;  // of a thread; row m is CREW_THREADS * m after its first
-const uint RECORD_QUADS = RECORD / 16;
-const uint BATCH_QUADS = BATCH * RECORD_QUADS;  // of one token
-const uint STAGED_QUADS = TOKENS * BATCH_QUADS;
-const uint LANE_QUADS = (STAGED_QUADS + CREW_THREADS - 1) / CREW_THREADS;
-const uint STAGE_PITCH = STAGED_QUADS + 1;  // staggers the banks
 
-shared uvec4 staged[STAGES_OPERAND ? CREWS * STAGE_PITCH : 1];
 shared float run_sums[CREWS * TOKENS * TILES * 32];
 shared float run_squares[SEGMENTS * TOKENS];
 
 float sums[TOKENS * ROWS];
 Block blocks[BATCH * ROWS];
-uvec4 coming[LANE_QUADS];  // on their way to `staged`
-float squares;             // of one token
 
-// A crew's place in the matrix and the operand.
-struct Walk {
-  Address first;  // tiles
-  Address second;
-  Address records;
-  uint crew;
-  uint lane;
-  uint start;  // the batch's first block
-};
-
-uvec4 operand_quad(Walk walk, uint token, uint batched, uint quad) {
-  return STAGES_OPERAND ? staged[walk.crew * STAGE_PITCH + token * BATCH_QUADS + batched * RECORD_QUADS + quad]
-                        : In16(walk.records + walk.start * RECORD + (token * OPERAND_STRIDE + batched * RECORD + quad * 16)).value;
+// For one token, making signed bytes costs more than the product. This multiplies each sign's magnitudes apart.
+int e2m1_product(uvec4 words, uvec4 bytes[2]) {
+  ivec2 by_sign = ivec2(0);
+  UNROLLED for (uint quad = 0; quad < 8; ++quad) {
+    const uint word = words[quad / 2];
+    const uint magnitudes = doubled_magnitudes(word, 0x11111111u) >> quad % 2 * 4;
+    const uint negatives = (word >> 3 & 0x11111111u) * 15 >> quad % 2 * 4;
+    const int inputs = int(bytes[quad / 4][quad % 4]);
+    by_sign.x += dotPacked4x8EXT(int(magnitudes & ~negatives & 0x0F0F0F0Fu), inputs);
+    by_sign.y += dotPacked4x8EXT(int(magnitudes & negatives & 0x0F0F0F0Fu), inputs);
+  }
+  return by_sign.x - by_sign.y;
 }
 
-void add_integer_block(Walk walk, uint batched) {
+void add_integer_block(uint batched, Address records) {
   uint codes[ROWS][8];
   vec2 scales[ROWS];
   UNROLLED for (uint m = 0; m < ROWS; ++m) {
@@ -60,12 +48,17 @@ void add_integer_block(Walk walk, uint batched) {
     UNROLLED for (uint quad = 0; quad < 8; ++quad) codes[m][quad] = code_quad(blocks[batched * ROWS + m], quad);
   }
   UNROLLED for (uint t = 0; t < TOKENS; ++t) {
-    const uvec4 bytes[2] = {operand_quad(walk, t, batched, 0), operand_quad(walk, t, batched, 1)};
-    const vec2 scale_and_sum = uintBitsToFloat(operand_quad(walk, t, batched, 2).xy);
+    const Address record = records + t * OPERAND_STRIDE;
+    const uvec4 bytes[2] = {In16(record).value, In16(record + 16).value};
+    const vec2 scale_and_sum = uintBitsToFloat(In8(record + 32).value);
     UNROLLED for (uint m = 0; m < ROWS; ++m) {
       int exact = 0;
-      UNROLLED for (uint quad = 0; quad < 8; ++quad) {
-        exact += dotPacked4x8EXT(int(codes[m][quad]), int(bytes[quad / 4][quad % 4]));
+      if (ENCODING == MXFP4 && TOKENS == 1) {
+        exact = e2m1_product(blocks[batched * ROWS + m].words[0], bytes);
+      } else {
+        UNROLLED for (uint quad = 0; quad < 8; ++quad) {
+          exact += dotPacked4x8EXT(int(codes[m][quad]), int(bytes[quad / 4][quad % 4]));
+        }
       }
       precise float sum = fma(scales[m].y, scale_and_sum.y, sums[t * ROWS + m]);
       sum = fma(scales[m].x, scale_and_sum.x * float(exact), sum);
@@ -74,12 +67,12 @@ void add_integer_block(Walk walk, uint batched) {
   }
 }
 
-void add_float_block(Walk walk, uint batched) {
+void add_float_block(uint batched, Address records) {
   UNROLLED for (uint quad = 0; quad < 8; ++quad) {
     vec4 values[ROWS];
     UNROLLED for (uint m = 0; m < ROWS; ++m) values[m] = weight_quad(blocks[batched * ROWS + m], quad);
     UNROLLED for (uint t = 0; t < TOKENS; ++t) {
-      const vec4 inputs = uintBitsToFloat(operand_quad(walk, t, batched, quad));
+      const vec4 inputs = load_quad(records + t * OPERAND_STRIDE, quad);
       UNROLLED for (uint m = 0; m < ROWS; ++m) {
         sums[t * ROWS + m] = add_products(values[m], inputs, sums[t * ROWS + m]);
       }
@@ -87,72 +80,38 @@ void add_float_block(Walk walk, uint batched) {
   }
 }
 
-void add_block(Walk walk, uint batched) {
-  if (RAGGED && walk.start + batched >= BLOCKS) return;
-  if (OPERAND == OPERAND_INT8) {
-    add_integer_block(walk, batched);
-  } else {
-    add_float_block(walk, batched);
-  }
-  if (!NORMED) return;
-  precise float sum = squares + uintBitsToFloat(operand_quad(walk, walk.lane % TOKENS, batched, RECORD_QUADS - 1).z);
-  squares = sum;
-}
-
-// For the batch that starts at block `start`, like the next.
-void load_weights(Walk walk, uint start, uint batched) {
-  const uint block = RAGGED ? min(start + batched, BLOCKS - 1) : start + batched;
-  UNROLLED for (uint m = 0; m < ROWS; ++m) {
-    blocks[batched * ROWS + m] =
-        load_block(m < THREAD_ROWS ? walk.first : walk.second, walk.lane + m % THREAD_ROWS * CREW_THREADS, block);
-  }
-}
-
-void load_operand(Walk walk, uint start) {
-  UNROLLED for (uint i = 0; i < LANE_QUADS; ++i) {
-    const uint item = min(i * CREW_THREADS + walk.lane, STAGED_QUADS - 1);
-    const uint quad = min(start * RECORD_QUADS + item % BATCH_QUADS, BLOCKS * RECORD_QUADS - 1);
-    coming[i] = In16(walk.records + (item / BATCH_QUADS * OPERAND_STRIDE + quad * 16)).value;
-  }
-}
-
-void meet_crew() {
-  if (CREW_THREADS > SUBGROUP) {
-    barrier();
-  } else {
-    controlBarrier(gl_ScopeSubgroup, gl_ScopeSubgroup, gl_StorageSemanticsShared, gl_SemanticsAcquireRelease);
-  }
-}
-
-// Each block's place is refilled as soon as it has been used.
-void add_staged_batch(Walk walk, bool is_last) {
-  meet_crew();
-  UNROLLED for (uint i = 0; i < LANE_QUADS; ++i) {
-    const uint item = i * CREW_THREADS + walk.lane;
-    if (item < STAGED_QUADS) staged[walk.crew * STAGE_PITCH + item] = coming[i];
-  }
-  meet_crew();
-  if (!is_last) load_operand(walk, walk.start + BATCH);
-  UNROLLED for (uint i = 0; i < BATCH; ++i) {
-    add_block(walk, i);
-    if (!is_last) load_weights(walk, walk.start + BATCH, i);
-  }
-}
-
-void add_run(Walk walk) {
+void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint segment, Address records) {
+  const Address first = row_address(matrix, TILE_BYTES, tile);
+  const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
+                                          : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
   UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) sums[i] = 0;
-  squares = 0;
-  if (STAGES_OPERAND) {
-    load_operand(walk, walk.start);
-    UNROLLED for (uint i = 0; i < BATCH; ++i) load_weights(walk, walk.start, i);
-    [[dont_unroll]] for (uint done = BATCH; done < RUN; done += BATCH, walk.start += BATCH) add_staged_batch(walk, false);
-    add_staged_batch(walk, true);
-    return;
+  [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
+    const uint start = segment * RUN + done;
+    UNROLLED for (uint i = 0; i < BATCH; ++i) {
+      const uint block = RAGGED ? min(start + i, BLOCKS - 1) : start + i;
+      UNROLLED for (uint m = 0; m < ROWS; ++m) {
+        blocks[i * ROWS + m] = load_block(m < THREAD_ROWS ? first : second, lane + m % THREAD_ROWS * CREW_THREADS, block);
+      }
+    }
+    const Address record = records + start * RECORD;
+    UNROLLED for (uint i = 0; i < BATCH; ++i) {
+      if (RAGGED && start + i >= BLOCKS) continue;
+      if (OPERAND == OPERAND_INT8) {
+        add_integer_block(i, record + i * RECORD);
+      } else {
+        add_float_block(i, record + i * RECORD);
+      }
+    }
   }
-  [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH, walk.start += BATCH) {
-    UNROLLED for (uint i = 0; i < BATCH; ++i) load_weights(walk, walk.start, i);
-    UNROLLED for (uint i = 0; i < BATCH; ++i) add_block(walk, i);
+}
+
+float squares_of_run(uint segment, Address records) {
+  const Address first = records + (segment * RUN * RECORD + RECORD - 8);
+  precise float sum = 0;
+  UNROLLED for (uint i = 0; i < RUN; ++i) {
+    if (!RAGGED || segment * RUN + i < BLOCKS) sum += uintBitsToFloat(In4(first + i * RECORD).value);
   }
+  return sum;
 }
 
 vec4 total(uint token, uint m, uint quad, float scale) {
@@ -204,13 +163,10 @@ void main() {
     norm_weight = next_norm_weight(result, quad);
   }
 
-  const Address first = row_address(matrix, TILE_BYTES, tile);
-  const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
-                                          : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
   [[dont_unroll]] for (uint run = 0; run < CREW_RUNS; ++run) {
     const uint segment = crew * CREW_RUNS + run;
-    add_run(Walk(first, second, records, crew, lane, segment * RUN));
-    if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares;
+    add_run(matrix, gate_matrix, tile, lane, segment, records);
+    if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares_of_run(segment, records + lane * OPERAND_STRIDE);
     UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) {
       const uint at = (crew * TOKENS * ROWS + i) * CREW_THREADS + lane;
       precise float sum = run == 0 ? sums[i] : run_sums[at] + sums[i];
@@ -222,9 +178,9 @@ void main() {
 
   float scale = 1;
   if (NORMED) {
-    precise float all_squares = 0;
-    UNROLLED for (uint s = 0; s < SEGMENTS; ++s) all_squares += run_squares[s * TOKENS + token];
-    scale = inverse_rms(all_squares, COLUMNS, epsilon);
+    precise float squares = 0;
+    UNROLLED for (uint s = 0; s < SEGMENTS; ++s) squares += run_squares[s * TOKENS + token];
+    scale = inverse_rms(squares, COLUMNS, epsilon);
   }
   precise vec4 value = total(token, m, thread % 8, scale) + bias_quad;
   if (PAIRING == GATED) {

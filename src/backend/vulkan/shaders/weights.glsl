@@ -52,10 +52,15 @@ float e4m3_to_float(uint code) {
   return uintBitsToFloat(rest == 0x7Fu ? 0x7FC00000u : floatBitsToUint(magnitude) | (code & 0x80u) << 24);
 }
 
-// Four E2M1 codes, one to a byte, as twice their values: 0, 1, 2, 3, 4, 6, 8, 12, signed.
+// Twice the sizes of E2M1 codes: 0, 1, 2, 3, 4, 6, 8 or 12. `ones` has the lowest bit of each code.
+uint doubled_magnitudes(uint codes, uint ones) {
+  const uint upper = codes >> 2 & ones;
+  return (codes & 7 * ones) + (codes & upper * 3) + 2 * (upper & codes >> 1 & codes);
+}
+
+// Four E2M1 codes, one to a byte, as twice their values.
 uint doubled_e2m1(uint codes) {
-  const uint upper = codes >> 2 & 0x01010101u;
-  const uint magnitudes = (codes & 0x07070707u) + (codes & upper * 3) + 2 * (upper & codes >> 1 & codes);
+  const uint magnitudes = doubled_magnitudes(codes, 0x01010101u);
   const uint negative = codes >> 3 & 0x01010101u;
   return ((magnitudes ^ negative * 0x7Fu) + negative) ^ negative << 7;
 }

@@ -32,7 +32,8 @@ namespace scoria::cuda {
 using emulator::await_inputs;
 using emulator::dynamic_shared;
 
-inline void go_ahead() {}
+inline void see_earlier_results() {}
+inline void admit_next_kernel() {}
 
 template <typename T>
 T min(T left, T right) {
