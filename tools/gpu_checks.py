@@ -47,6 +47,7 @@ SMALL, MEDIUM, LARGE, ALONE = Fraction(1, 12), Fraction(1, 4), Fraction(1, 2), F
 
 # A fault in a kernel fails all later tests of its process, so several processes also tell more.
 KERNEL_SHARDS = 6
+RACECHECK_SHARDS = 32  # it does its work on the host
 SUITES = ["engine", "speculation", "images", "diffusion", "server"]
 
 FAMILIES = [
@@ -88,10 +89,12 @@ def some_tests_ran(output: str) -> Verdict:
     return Verdict(passed > 0, f"{passed} passed, {skipped} skipped")
 
 
-def shards(name: str, command: list[str]) -> Iterator[Check]:
-    for shard in range(KERNEL_SHARDS):
-        variables = {"GTEST_TOTAL_SHARDS": str(KERNEL_SHARDS), "GTEST_SHARD_INDEX": str(shard)}
-        yield Check(f"{name} {shard + 1}/{KERNEL_SHARDS}", command, some_tests_ran, SMALL, variables)
+def shards(name: str, command: list[str], count: int = KERNEL_SHARDS) -> Iterator[Check]:
+    for shard in range(count):
+        variables = {"GTEST_TOTAL_SHARDS": str(count), "GTEST_SHARD_INDEX": str(shard)}
+        yield Check(
+            f"{name} {shard + 1}/{count}", command, some_tests_ran, min(SMALL, Fraction(1, count)), variables
+        )
 
 
 def tests(setup: Setup) -> Iterator[Check]:
@@ -102,10 +105,10 @@ def tests(setup: Setup) -> Iterator[Check]:
         command = [setup.test_program(f"{suite}_test"), "--gtest_brief=1", f"--gtest_filter=*{setup.device}*"]
         yield Check(f"tests: {suite}", command, some_tests_ran, SMALL)
     if setup.device == "cuda":
-        for tool in ("memcheck", "racecheck"):
+        for tool, count in (("memcheck", KERNEL_SHARDS), ("racecheck", RACECHECK_SHARDS)):
             # One test runs out of memory on purpose, which the driver reports as an error.
             flags = [f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
-            yield from shards(tool, ["compute-sanitizer", *flags, *kernels])
+            yield from shards(tool, ["compute-sanitizer", *flags, *kernels], count)
 
 
 def worst_divergence(output: str) -> Verdict:

@@ -35,7 +35,8 @@ void offer_automatic_devices(const std::function<bool(const std::string& id)>& t
   const std::vector<std::string> leaders = cuda::hopper_devices();
   if (std::ranges::any_of(leaders, takes)) return;
   for (const DeviceDescription& device : available_devices()) {
-    if (device.rank >= 0 && std::ranges::find(leaders, device.id) == leaders.end() && takes(device.id)) return;
+    if (device.rank >= 0 && std::ranges::find(leaders, device.id) == leaders.end() && takes(device.id))
+      return;
   }
 }
 

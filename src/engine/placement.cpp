@@ -248,7 +248,8 @@ Placement place(const Model& model, const EngineOptions& options, const Model* d
   offer_automatic_devices([&](const std::string& id) {
     try {
       Placement placement = place(model, options, open_backend(id, backend_options), draft);
-      if (!nearest || placement.memory.fits() || shortfall(placement) < shortfall(*nearest)) nearest = std::move(placement);
+      if (!nearest || placement.memory.fits() || shortfall(placement) < shortfall(*nearest))
+        nearest = std::move(placement);
       return nearest->memory.fits();
     } catch (const Error& error) {
       if (error.kind() == ErrorKind::invalid_argument) throw;  // the options, which no other device mends

@@ -28,7 +28,8 @@ bool reads_from(const Graph& graph, const std::vector<Value>& inputs, std::span<
 bool can_join(const Graph& graph, const Operation& operation, std::span<const Operation> wave) {
   if (wave.empty() || stands_alone(wave.front()) || stands_alone(operation)) return false;
   const auto* experts = std::get_if<Experts>(&operation);
-  return !reads_from(graph, experts != nullptr ? std::vector{experts->input, experts->routes} : inputs_of(operation), wave);
+  return !reads_from(
+      graph, experts != nullptr ? std::vector{experts->input, experts->routes} : inputs_of(operation), wave);
 }
 
 int64_t place_in_wave(const Operation& operation) {

@@ -7,8 +7,8 @@
 
 namespace scoria::graph {
 
-// Moves operations forward, by a few places at most, into an earlier wave. A wave ends with its products, from
-// the largest down, and then its experts.
+// Moves operations forward, by a few places at most, into an earlier wave. A wave ends with its products,
+// from the largest down, and then its experts.
 Graph in_waves(Graph graph);
 
 // For each operation, whether it is in the wave of the one before it. An operation that has a state is alone

@@ -88,7 +88,7 @@ TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
       is_identical(play(*open_tier(Tier::matrix, settings), graph, script), play(*usual, graph, script)));
 }
 
-TEST_F(VulkanLimits, RowsThatShareTheirOperandChangeNoBit) {
+TEST_F(VulkanLimits, RowsThatShareTheirOperandOrTheirAppendsChangeNoBit) {
   const Script drafts{
       .sequences = script.sequences,
       .steps = {{{0, Role::generated, 0, 2}}, {{0, Role::generated, 2, 4}}, {{0, Role::generated, 6, 13}}}};
@@ -97,6 +97,7 @@ TEST_F(VulkanLimits, RowsThatShareTheirOperandChangeNoBit) {
     const Transcript expected = play(*usual, model, drafts);
     for (const int rows : {1, 4}) {
       settings.tuning.shared_rows = rows;
+      settings.tuning.appending_rows = rows * rows;
       EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), model, drafts), expected)) << rows;
     }
   }

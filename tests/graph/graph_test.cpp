@@ -157,7 +157,8 @@ TEST(Builder, RefusesShapesThatDoNotFit) {
 std::string wave_outline(const Graph& graph) {
   const std::vector<bool> joins = joins_wave(graph);
   std::string names;
-  for (size_t i = 0; i < joins.size(); ++i) names.append(i == 0 ? "" : joins[i] ? "+" : " ").append(name_of(graph.operations[i]));
+  for (size_t i = 0; i < joins.size(); ++i)
+    names.append(i == 0 ? "" : joins[i] ? "+" : " ").append(name_of(graph.operations[i]));
   return names;
 }
 
@@ -166,8 +167,11 @@ using Waves = Fusion;
 TEST_F(Waves, ASharedExpertRunsBesideTheRouterAndTheOthers) {
   const Value shared = builder.activate(project(project(x, 96), 64), Activation::silu);
   const Value routes = builder.route(project(builder.rms_norm(x, weights.norm(64)), 4), {.chosen = 2});
-  const auto stack = [&](int rows, int columns) { return ExpertStack{weights.matrix(4 * rows, columns, kBf16)}; };
-  const Value chosen = builder.experts(x, routes, 4, stack(32, 64), stack(32, 64), stack(64, 32), Activation::silu);
+  const auto stack = [&](int rows, int columns) {
+    return ExpertStack{weights.matrix(4 * rows, columns, kBf16)};
+  };
+  const Value chosen =
+      builder.experts(x, routes, 4, stack(32, 64), stack(32, 64), stack(64, 32), Activation::silu);
   const Graph graph = in_waves(fused(builder.add(shared, chosen)));
   EXPECT_EQ(wave_outline(graph), "embed linear+linear route+linear activate+experts select_outputs");
   EXPECT_EQ(std::get<Linear>(graph.operations[1]).weight->rows, 96);

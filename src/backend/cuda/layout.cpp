@@ -90,7 +90,8 @@ struct ScratchSizer {
   void operator()(const graph::Linear& op) const {
     fit_operand(std::max(rows, layout.limits.outputs), op.weight->columns);
     const int64_t groups = ceil_div(std::max(layout.decode_rows, layout.limits.outputs), kBatchTokens);
-    const int64_t strips = std::min<int64_t>(groups * weights_of(op).shape().strips, kMostDividedTiles * kTileStrips);
+    const int64_t strips =
+        std::min<int64_t>(groups * weights_of(op).shape().strips, kMostDividedTiles * kTileStrips);
     widen(bytes[kSegmentSums], 4 * strips * kStripRows * kBatchTokens * kSegments);
   }
 
@@ -145,7 +146,8 @@ Layout plan_layout(const graph::Graph& graph, const Capacity& capacity) {
   set_limits(graph, capacity, layout);
   const PassCounts& limits = layout.limits;
   layout.joins_wave = joins_wave(graph);
-  layout.arena = plan_memory(graph, {.token_rows = limits.rows, .output_rows = limits.outputs, .runs_waves = true});
+  layout.arena =
+      plan_memory(graph, {.token_rows = limits.rows, .output_rows = limits.outputs, .runs_waves = true});
 
   auto& bytes = layout.scratch_bytes;
   Pass pass{};

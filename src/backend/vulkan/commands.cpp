@@ -1,6 +1,7 @@
 #include "backend/vulkan/commands.h"
 
-#include <limits>
+#include <chrono>
+#include <thread>
 
 namespace scoria::vulkan {
 
@@ -95,17 +96,24 @@ Stream::Ticket Stream::submit(std::span<const VkCommandBuffer> commands) {
   return last_ = ticket;
 }
 
-VkResult Stream::await(Ticket ticket) const {
+VkResult Stream::await(Ticket ticket, uint64_t nanoseconds) const {
   VkSemaphore semaphore = timeline_.get();
   const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                  .semaphoreCount = 1,
                                  .pSemaphores = &semaphore,
                                  .pValues = &ticket};
-  return device_.api.WaitSemaphores(device_.handle(), &info, std::numeric_limits<uint64_t>::max());
+  return device_.api.WaitSemaphores(device_.handle(), &info, nanoseconds);
 }
 
 void Stream::wait(Ticket ticket) const {
   check(await(ticket), "finish a step");
+}
+
+void Stream::wait_actively(Ticket ticket) const {
+  // Waking from a sleep takes 50 to 200 microseconds, which beyond this is under 2% of the wait.
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(10);
+  while (await(ticket, 0) == VK_TIMEOUT && std::chrono::steady_clock::now() < end) std::this_thread::yield();
+  wait(ticket);
 }
 
 void Stream::run(const Recording& recording) {

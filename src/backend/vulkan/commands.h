@@ -40,6 +40,8 @@ class Stream {
 
   Ticket submit(std::span<const VkCommandBuffer> commands);
   void wait(Ticket ticket) const;
+  // For when the device will idle until the caller goes on. It keeps a core busy for a while.
+  void wait_actively(Ticket ticket) const;
 
   // Records, submits and waits, with a full barrier on either side.
   void run(const Recording& recording);
@@ -47,7 +49,7 @@ class Stream {
   void post(const Recording& recording);
 
  private:
-  VkResult await(Ticket ticket) const;
+  VkResult await(Ticket ticket, uint64_t nanoseconds = UINT64_MAX) const;
   VkCommandBuffer allocate_commands() const;
   void record_into(VkCommandBuffer commands, const Recording& recording) const;
 

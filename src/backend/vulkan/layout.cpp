@@ -220,9 +220,10 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
   }
 
   layout.joins_wave = joins_wave(graph);
-  layout.arena = plan_memory(
-      keeping_head_input(graph),
-      {.token_rows = rows, .output_rows = outputs, .max_block_bytes = abilities.max_allocation_bytes, .runs_waves = true});
+  layout.arena = plan_memory(keeping_head_input(graph), {.token_rows = rows,
+                                                         .output_rows = outputs,
+                                                         .max_block_bytes = abilities.max_allocation_bytes,
+                                                         .runs_waves = true});
   std::vector<int64_t>& bytes = layout.scratch_bytes;
   bytes.resize(kArena);
   bytes[kPassData] = limits.offset(kSectionCount);

@@ -88,7 +88,7 @@ class PassWriter {
   Work work_;
   ByKind<int64_t> keys_read_;
   const Segment* last_segment_ = nullptr;
-  int segment_first_row_ = 0;  // that segment's, in the pass
+  int segment_first_row_ = 0;               // that segment's, in the pass
   const Segment* edits_segment_ = nullptr;  // whose edits are the last ones written
   std::vector<LogitEdit> draft_edits_;
 };

@@ -112,8 +112,12 @@ class VulkanProgram final : public Program {
   std::span<const Output> wait() override {
     invariant(returned_ < submitted_, "a step is in flight");
     const int64_t side = returned_++ % kStepsInFlight;
-    if (returned_ == submitted_) sample_masked_rows();
-    stream_.wait(tickets_[side]);
+    if (returned_ == submitted_) {
+      sample_masked_rows();
+      stream_.wait_actively(tickets_[side]);
+    } else {
+      stream_.wait(tickets_[side]);
+    }
     return buffers_[side].finish();
   }
 

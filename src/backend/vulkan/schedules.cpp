@@ -86,9 +86,11 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
       std::bit_floor<unsigned>(std::min(shared_rows / tiles, crews * kTileRows / fewest_threads)), 1);
   product.threads = crews * kTileRows / product.thread_rows;
   const int block_bytes = tiles * matrix.format.bits * 4;
-  // The largest workgroups leave each thread few registers.
-  const int bytes_in_flight =
+  // The largest workgroups leave each thread few registers. Those of a gated product for experts or for
+  // several tokens all run at once only if they take few.
+  int bytes_in_flight =
       product.threads > 512 ? std::min(tuning.bytes_in_flight, 128) : tuning.bytes_in_flight;
+  if (shape.gated && (shape.chosen > 0 || product.tokens > 1)) bytes_in_flight /= 2;
   product.batch = largest_divisor(ceil_div(block_count(matrix), product.segments),
                                   bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1));
   return product;

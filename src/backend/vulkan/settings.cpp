@@ -26,7 +26,6 @@ constexpr Knob kKnobs[] = {
     {"wanted_subgroups", &Tuning::wanted_subgroups, 1, 1 << 20},
     {"decode_tokens", &Tuning::decode_tokens, 1, 16},
     {"shared_rows", &Tuning::shared_rows, 1, 8},
-    {"unrolled_heads", &Tuning::unrolled_heads, 1, 8},
     {"appending_rows", &Tuning::appending_rows, 1, 64},
     {"matrix_rows", &Tuning::matrix_rows, 32, 512},
     {"bytes_in_flight", &Tuning::bytes_in_flight, 16, 512},

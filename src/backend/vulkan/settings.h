@@ -35,7 +35,6 @@ struct Tuning {
   int attention_slice = 256;  // dimensions of a head that prefill takes at once
   int split_heads = 8;        // query heads that share one reading of the keys, in decode attention
   int appending_rows = 8;     // in a pass, up to which it also writes the new keys
-  int unrolled_heads = 8;
   int split_groups = 512;     // its workgroups for each row
 
   int chunked_key_size = 128;  // sum: delta layers with keys up to this size read prompts in chunks

@@ -120,12 +120,14 @@ TEST_P(Linear, WideRowsAloneAndTogether) {
 TEST_P(Linear, ManyGeneratedRowsAloneAndTogether) {
   constexpr int kRows = 75;
   const auto sequences = make_sequences({kRows}, kInputs);
-  const Script together{.sequences = sequences, .steps = {{{0, Role::generated, 0, 41}}, {{0, Role::generated, 41, 34}}}};
+  const Script together{.sequences = sequences,
+                        .steps = {{{0, Role::generated, 0, 41}}, {{0, Role::generated, 41, 34}}}};
   const Script at_once{.sequences = sequences, .steps = {{{0, Role::generated, 0, kRows}}}};
   Script few{.sequences = sequences};
   for (int row = 0; row < kRows; row += 5) few.steps.push_back({{0, Role::generated, row, 5}});
   for (const auto& [format, columns, rows, is_gated] :
-       {std::tuple(kAffine4, 704, 45, false), std::tuple(kBf16, 200, 107, true), std::tuple(kAffine8, 1344, 261, true)}) {
+       {std::tuple(kAffine4, 704, 45, false), std::tuple(kBf16, 200, 107, true),
+        std::tuple(kAffine8, 1344, 261, true)}) {
     Layer layer;
     const Value residual = layer.input(rows);
     const Value x = layer.norm(layer.input(columns));

@@ -53,7 +53,7 @@ TEST_F(CudaProgram, SchedulesChangeNoBit) {
   const Transcript expected = play(*open_device(0), graph, script);
   for (const char* changed :
        {"overlap=0,graphs=0", "product_blocks=1,attention_blocks=9,prefetch_bytes=65536,shared_percent=50",
-        "deep_columns=0"}) {
+        "deep_columns=0", "batch_rows=1"}) {
     const ScopedVariable settings("SCORIA_CUDA", changed);
     EXPECT_TRUE(is_identical(play(*open_device(0), graph, script), expected)) << changed;
   }

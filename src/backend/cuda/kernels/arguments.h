@@ -189,9 +189,9 @@ struct DecodeProductArguments {
   Rows routes;
   int chosen;
   int pairs_per_source_row;
-  int prefetch_bytes;  // that a block asks into L2 before its input is ready
+  int prefetch_bytes;   // that a block asks into L2 before its input is ready
   bool has_old_routes;  // which the kernel before it has read
-  bool runs_beside;    // the kernel before it, of which it needs nothing; only for one token
+  bool runs_beside;     // the kernel before it, of which it needs nothing; only for one token
   // For warpgroup_batch.cu: the blocks that share a tile, and where their sums wait if there are several.
   // Other products have no parts.
   int parts;
@@ -203,7 +203,7 @@ struct DecodeProductArguments {
 inline constexpr int kTileStrips = 16;
 inline constexpr int kTileTokens = 128;
 inline constexpr int kBatchTokens = 64;
-inline constexpr int kMostDividedTiles = 64;               // more are enough to fill a device
+inline constexpr int kMostDividedTiles = 64;           // more are enough to fill a device
 inline constexpr int kWaitingStride = kStripRows + 4;  // floats for a token's sums; against bank conflicts
 
 struct TileShape {
@@ -339,9 +339,7 @@ struct WarpgroupAttentionShape {
 
   constexpr bool has_kernel() const { return head_size == 64 || head_size == 128 || head_size == 256; }
   constexpr int keys() const { return head_size <= 128 ? 128 : 64; }  // at a time
-  constexpr int shared_bytes() const {
-    return (kTileRows + 2 * kStages * keys()) * head_size * 2;
-  }
+  constexpr int shared_bytes() const { return (kTileRows + 2 * kStages * keys()) * head_size * 2; }
 };
 
 struct AttentionArguments {

@@ -182,11 +182,14 @@ DEVICE float sigmoid(float x) {
 // gate_by() for all but the exact GELU, without a branch.
 DEVICE float gate_by_sigmoid(float gate, float input, Activation activation) {
   const bool clamps = activation == Activation::clamped_swiglu;
-  const float slope = activation == Activation::gelu ? fmaf(0.07135481F * gate, gate, 1.59576912F) : clamps ? 1.702F : 1;
+  const float slope = activation == Activation::gelu ? fmaf(0.07135481F * gate, gate, 1.59576912F)
+                      : clamps                       ? 1.702F
+                                                     : 1;
   gate = clamps ? clamped(gate, -INFINITY, 7.0F) : gate;
   input = clamps ? clamped(input, -7.0F, 7.0F) + 1 : input;
   const float share = sigmoid(slope * gate);
-  return (activation == Activation::sigmoid ? 1 : gate) * (activation == Activation::identity ? 1 : share) * input;
+  return (activation == Activation::sigmoid ? 1 : gate) * (activation == Activation::identity ? 1 : share) *
+         input;
 }
 
 // activation(gate) * input, as graph::Activation defines them.

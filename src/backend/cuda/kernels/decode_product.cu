@@ -18,8 +18,8 @@ struct Segment {
       : first(warp * column_blocks / kSegments), count((warp + 1) * column_blocks / kSegments - first) {}
 };
 
-// A row of the operand. Lanes read a block as the first 8 columns of each of four, then their last 8. Warpgroups
-// read it in the order in which the matrix instruction meets the packed weights.
+// A row of the operand. Lanes read a block as the first 8 columns of each of four, then their last 8.
+// Warpgroups read it in the order in which the matrix instruction meets the packed weights.
 struct OperandRow {
   uint16_t* numbers;
   bool is_for_warpgroups = false;
@@ -27,7 +27,8 @@ struct OperandRow {
   // The quad at `column` + `further`, which is whole blocks.
   DEVICE void write(int column, int further, Words<2> quad) const {
     if (!is_for_warpgroups)
-      return store(numbers + further + ((column & ~0x38) | (column & 0x08) << 2 | (column & 0x30) >> 1), quad);
+      return store(numbers + further + ((column & ~0x38) | (column & 0x08) << 2 | (column & 0x30) >> 1),
+                   quad);
     uint16_t* place = numbers + further + ((column & ~0x3F) | (column & 0x0C) << 2 | (column & 0x30) >> 3);
     UNROLLED for (int pair = 0; pair < 2; ++pair) store(place + 8 * pair, quad[pair]);
   }
@@ -41,8 +42,8 @@ DEVICE void await_source(bool runs_beside) {
 
 // Awaits the input, and narrows the warp's segment of one row.
 template <int kQuads>
-DEVICE SegmentSummary prepare_in_pieces(const OperandSource& source, bool runs_beside, int row, const Segment& segment,
-                                        OperandRow operand) {
+DEVICE SegmentSummary prepare_in_pieces(const OperandSource& source, bool runs_beside, int row,
+                                        const Segment& segment, OperandRow operand) {
   constexpr int kStep = 4 * kWarp;
   const int end = (segment.first + segment.count) * kBlockColumns;
   OperandShare<kQuads> share(source,
@@ -64,7 +65,8 @@ DEVICE SegmentSummary prepare_segment(const DecodeProductArguments& a, int row, 
                                       OperandRow operand) {
   const OperandSource& source = a.source;
   if (kHasRegisters && segment.count > 8 && source.norm.weight == nullptr)
-    return prepare_in_pieces<12>({.input = source.input, .columns = source.columns}, a.runs_beside, row, segment, operand);
+    return prepare_in_pieces<12>({.input = source.input, .columns = source.columns}, a.runs_beside, row,
+                                 segment, operand);
   return prepare_in_pieces<4>(source, a.runs_beside, row, segment, operand);
 }
 
@@ -72,8 +74,7 @@ DEVICE void prepare_operand(const DecodeProductArguments& a) {
   const int row = blockIdx.x;
   if (row >= *a.row_count) return await_inputs();
   const OperandRow operand{a.operand + int64_t{row} * a.matrix.column_blocks * kBlockColumns, a.parts > 0};
-  const SegmentSummary summary =
-      prepare_segment<true>(a, row, Segment(a.matrix.column_blocks), operand);
+  const SegmentSummary summary = prepare_segment<true>(a, row, Segment(a.matrix.column_blocks), operand);
   if (lane_index() == 0) a.summaries[row * kSegments + warp_index()] = summary;
 }
 

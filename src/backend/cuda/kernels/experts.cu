@@ -40,7 +40,8 @@ DEVICE void route_among(const RouteArguments& a) {
     UNROLLED for (int i = 0; i < kHeld; ++i) best_rank = max(best_rank, ranks[i]);
     best_rank = largest_in_warp(best_rank);
     uint32_t earliest = 0;  // inverted
-    UNROLLED for (int i = kHeld - 1; i >= 0; --i) earliest = ranks[i] == best_rank ? ~(i * kWarp + lane) : earliest;
+    UNROLLED for (int i = kHeld - 1; i >= 0; --i) earliest =
+        ranks[i] == best_rank ? ~(i * kWarp + lane) : earliest;
     const auto best = static_cast<int>(~largest_in_warp(earliest));
     UNROLLED for (int i = 0; i < kHeld; ++i) ranks[i] = best == i * kWarp + lane ? 0 : ranks[i];
     if (place == lane) own_choice = best;

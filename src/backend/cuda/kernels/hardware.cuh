@@ -244,6 +244,17 @@ DEVICE void arrive_after_copies(Signal& signal) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(&signal)) : "memory");
 }
 
+// By a whole warp: a multiple of 16 bytes, from global to shared memory. The signal's phase cannot end before
+// they are there.
+DEVICE void start_bulk_copy(void* to, const void* from, int bytes, Signal& signal) {
+  asm volatile(
+      "{.reg .pred p; elect.sync _|p, 0xFFFFFFFF; @p mbarrier.expect_tx.shared.b64 [%3], %2;"
+      "@p cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];}" ::"r"(
+          shared_address(to)),
+      "l"(__cvta_generic_to_global(from)), "r"(bytes), "r"(shared_address(&signal))
+      : "memory");
+}
+
 // Until the phase of this parity has ended.
 DEVICE void await_phase(Signal& signal, int parity) {
   asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.shared.b64 p, [%0], %1; @!p bra again;}" ::"r"(
@@ -292,8 +303,9 @@ DEVICE void open_product_group() {
 // Of a panel (base.cuh) that starts on a multiple of 1,024 bytes, from column 16 `step` on.
 DEVICE uint64_t describe_panel(const std::byte* panel, int step) {
   constexpr uint64_t kSwizzledBy128 = uint64_t{1} << 62;
-  constexpr uint64_t kStrides = uint64_t{1024 >> 4} << 32 | uint64_t{1} << 16;
-  return kSwizzledBy128 | kStrides | ((shared_address(panel) + 32 * step) & 0x3FFFF) >> 4;
+  constexpr uint64_t kStride = uint64_t{1024 >> 4} << 32;
+  const uint32_t start = (shared_address(panel) & 0x3FFFF) >> 4 | 1 << 16;
+  return kSwizzledBy128 | kStride | (start + 2 * step);
 }
 
 // multiply_tiles() with 8 or 16 right operands, whose columns are the rows of a panel.

@@ -38,11 +38,14 @@ DEVICE void multiply(const PrefillProductArguments& a) {
   const PromptTile tile(a);
   if (tile.tokens() == 0) return;
   tile.prepare_writer();
-  StageCopier<Stages, kThreads> copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
+  StageCopier<Stages, kThreads> copier(a.matrix, tile.expert(), 0,
+                                       [&](int token) { return tile.operand_of(token); });
   const auto start_loading = [&](int block) {
     if (block < a.matrix.column_blocks) {
       copier.start_operand(block % Stages::kCount);
-      copier.start_weights(block % Stages::kCount);
+      copier.start_weights(block % Stages::kCount, [](std::byte* to, const std::byte* from, int bytes) {
+        Weights::start_copying(to + 16 * lane_index(), from + 16 * lane_index(), bytes, lane_index());
+      });
     }
     close_copy_group();
   };

@@ -23,7 +23,8 @@ class PromptTile {
   }
 
   DEVICE const uint16_t* operand_of(int token) const {
-    return a_.operand + int64_t{pair_of(token) / a_.pairs_per_source_row} * a_.matrix.column_blocks * kBlockColumns;
+    return a_.operand +
+           int64_t{pair_of(token) / a_.pairs_per_source_row} * a_.matrix.column_blocks * kBlockColumns;
   }
 
   // By all kThreads.

@@ -5,16 +5,19 @@ namespace scoria::cuda {
 namespace {
 
 template <int kTaps>
-DEVICE void write_convolved(const ConvolutionArguments& a, int row, const float (&weights)[kTaps], const float* inputs) {
+DEVICE void write_convolved(const ConvolutionArguments& a, int row, const float (&weights)[kTaps],
+                            const float* inputs) {
   float sum = 0;
-  UNROLLED for (int tap = 0; tap < kTaps; ++tap) sum = tap < a.taps ? fmaf(weights[tap], inputs[tap], sum) : sum;
+  UNROLLED for (int tap = 0; tap < kTaps; ++tap) sum =
+      tap < a.taps ? fmaf(weights[tap], inputs[tap], sum) : sum;
   a.output[row][global_index()] = a.silu ? sum * sigmoid(sum) : sum;
 }
 
-// The thread of a run's first row alone touches the state, which may be updated in place, so it also takes the
-// other rows that reach back into it.
+// The thread of a run's first row alone touches the state, which may be updated in place, so it also takes
+// the other rows that reach back into it.
 template <int kTaps>
-DEVICE void convolve_row(const ConvolutionArguments& a, int row, const RunRecord& run, const float (&weights)[kTaps]) {
+DEVICE void convolve_row(const ConvolutionArguments& a, int row, const RunRecord& run,
+                         const float (&weights)[kTaps]) {
   const int channel = global_index();
   const int index = row - run.first_row;
   const int kept = a.taps - 1;
@@ -56,11 +59,13 @@ DEVICE void convolve_up_to(const ConvolutionArguments& a) {
   UNROLLED for (int tap = 0; tap < kTaps; ++tap) weights[tap] = a.weights[channel * a.taps + min(tap, kept)];
   await_inputs();
   if (end - first < kConvolvedRows || first - kept <= run.first_row || end > run.first_row + run.rows) {
-    ROLLED for (int row = first; row < end; ++row) convolve_row(a, row, row == first ? run : run_of(row), weights);
+    ROLLED for (int row = first; row < end; ++row)
+        convolve_row(a, row, row == first ? run : run_of(row), weights);
     return;
   }
   float inputs[kConvolvedRows + kTaps - 1];
-  UNROLLED for (int i = 0; i < kConvolvedRows + kTaps - 1; ++i) inputs[i] = a.input[min(first - kept + i, end - 1)][channel];
+  UNROLLED for (int i = 0; i < kConvolvedRows + kTaps - 1; ++i) inputs[i] =
+      a.input[min(first - kept + i, end - 1)][channel];
   UNROLLED for (int i = 0; i < kConvolvedRows; ++i) write_convolved(a, first + i, weights, inputs + i);
 }
 

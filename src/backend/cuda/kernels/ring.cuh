@@ -15,6 +15,7 @@ class Ring {
     if (const int stage = thread_index(); stage < kStages) {
       arm(signals().full[stage], kCopiers);
       arm(signals().empty[stage], multipliers / kWarp);
+      publish_to_products();  // and to bulk copies
     }
   }
 
@@ -30,6 +31,11 @@ class Ring {
 
   DEVICE void await_room() const {
     if (lap_ > 0) await_phase(signals().empty[stage_], (lap_ - 1) % 2);
+  }
+
+  // Before the stage is handed over.
+  static DEVICE void copy_in_bulk(int stage, void* to, const void* from, int bytes) {
+    start_bulk_copy(to, from, bytes, signals().full[stage]);
   }
 
   DEVICE void hand_over_copies() const { arrive_after_copies(signals().full[stage_]); }

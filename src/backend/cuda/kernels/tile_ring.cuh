@@ -19,18 +19,24 @@ class TileRing {
     divide_work<kTeam, 56>([&] { fill(own); }, [&] { multiply(own); });
   }
 
+  static DEVICE void start_weights(Copier& copier, int stage) {
+    copier.start_weights(stage, [&](std::byte* to, const std::byte* from, int bytes) {
+      Ring<Stages::kCount>::copy_in_bulk(stage, to, from, bytes);
+    });
+  }
+
   // The weights of the first `started` blocks are on their way.
   DEVICE void fill(Copier& copier, int blocks, int tokens, int started = 0) {
     ROLLED for (int block = 0; block < blocks; ++block, ring_.advance()) {
       ring_.await_room();
-      if (block >= started) copier.start_weights(ring_.stage());
+      if (block >= started) start_weights(copier, ring_.stage());
       copier.start_operand(ring_.stage(), tokens);
       ring_.hand_over_copies();
     }
   }
 
-  // Adds the next blocks to the sums of the first kTokens. A warp with two strips expands one while
-  // the other is multiplied.
+  // Adds the next blocks to the sums of the first kTokens. A warp with two strips expands one while the other
+  // is multiplied.
   template <int kTokens>
   DEVICE void multiply(const Packing& packing, int blocks, TileSums<Stages::kTokens>& sums) {
     using Weights = Stages::Block;
@@ -40,8 +46,10 @@ class TileRing {
     ROLLED for (int block = 0; block < blocks; ++block, ring_.advance()) {
       ring_.await_contents();
       UNROLLED for (int strip = 0; strip < kStrips; ++strip) {
-        const Weights weights(Stages::weights(ring_.stage(), warp_index() * kStrips + strip), lane_index(), scale_offset);
+        // Plain weights are loaded straight into the operand's registers, so not before this.
         await_products<kStrips - 1>();
+        const Weights weights(Stages::weights(ring_.stage(), warp_index() * kStrips + strip), lane_index(),
+                              scale_offset);
         if (strip == kStrips - 1) ring_.release_previous(block > 0);
         UNROLLED for (int step = 0; step < 4; ++step) {
           weights.expand(step, left[strip][step]);

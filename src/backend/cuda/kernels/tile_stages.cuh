@@ -27,20 +27,22 @@ class StageCopier {
   // The last tile of a matrix repeats its last strip.
   template <typename OperandOf>
   DEVICE StageCopier(const PackedMatrix& matrix, int expert, int first_block, OperandOf operand_of)
-      : block_bytes_(matrix.packing.block_bytes()) {
+      : block_bytes_(matrix.packing.block_bytes()), first_strip_(uniform(copier() / kWarp * kStrips)) {
     UNROLLED for (int i = 0; i < kPieces; ++i) {
       pieces_[i] = operand_of(i * kTeam / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;
     }
     UNROLLED for (int i = 0; i < kStrips; ++i) {
-      const int64_t strip = expert * matrix.strips + min(first_tile_strip() + own_strip(i), matrix.strips - 1);
-      strips_[i] = matrix.blocks + (strip * matrix.column_blocks + first_block) * block_bytes_ + 16 * lane_index();
+      const int64_t strip =
+          uniform(expert) * matrix.strips + min(first_tile_strip() + first_strip_ + i, matrix.strips - 1);
+      strips_[i] = matrix.blocks + (strip * matrix.column_blocks + first_block) * block_bytes_;
     }
   }
 
-  DEVICE void start_weights(int stage) {
+  // All lanes of a warp call start_block(to, from, bytes) for each of its strips.
+  template <typename StartBlock>
+  DEVICE void start_weights(int stage, StartBlock start_block) {
     UNROLLED for (int i = 0; i < kStrips; ++i) {
-      Stages::Block::start_copying(Stages::weights(stage, own_strip(i)) + 16 * lane_index(), strips_[i], block_bytes_,
-                                   lane_index());
+      start_block(Stages::weights(stage, first_strip_ + i), strips_[i], block_bytes_);
       strips_[i] += block_bytes_;
     }
   }
@@ -59,9 +61,9 @@ class StageCopier {
   static constexpr int kStrips = kTileStrips * kWarp / kTeam;
 
   static DEVICE int copier() { return static_cast<int>(threadIdx.x % kTeam); }
-  static DEVICE int own_strip(int index) { return copier() / kWarp * kStrips + index; }
 
   const int block_bytes_;
+  const int first_strip_;  // of the warp's, in the tile
   const uint16_t* pieces_[kPieces];
   const std::byte* strips_[kStrips];
 };

@@ -99,7 +99,8 @@ class TileWriter {
         const float* token_sums = sums + (first + n * kStep) * kWaitingStride;
         Quad quad = terms.apply(load<Quad>(token_sums + row), token.scale);
         if constexpr (kIsGated)
-          quad = gate_quad(gate_terms.apply(load<Quad>(token_sums + row % 8), token.scale), quad, result_.activation);
+          quad = gate_quad(gate_terms.apply(load<Quad>(token_sums + row % 8), token.scale), quad,
+                           result_.activation);
         UNROLLED for (int i = 0; i < 4; ++i) values[n][i] += quad[i];
         if (token.row >= 0) store(result_.output[token.row] + column, values[n]);
       }

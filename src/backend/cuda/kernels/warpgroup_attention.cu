@@ -1,5 +1,5 @@
-// Attention for prompt rows on Hopper. Each of the two warpgroups that multiply has half of a block's rows, and
-// one's softmax overlaps the other's products.
+// Attention for prompt rows on Hopper. Each of the two warpgroups that multiply has half of a block's rows,
+// and one's softmax overlaps the other's products.
 #include "backend/cuda/kernels/prefill_attention.cuh"
 #include "backend/cuda/kernels/ring.cuh"
 
@@ -41,7 +41,10 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
     keys_.open(kThreads);
     values_.open(kThreads);
     baton_.open();
-    divide_work<kThreads, 72>([&] { a_.kv_bits == 16 ? fill<16>() : a_.kv_bits == 8 ? fill<8>() : fill<4>(); }, [&] { attend(); });
+    divide_work<kThreads, 72>(
+        [&] { a_.kv_bits == 16  ? fill<16>()
+              : a_.kv_bits == 8 ? fill<8>()
+                                : fill<4>(); }, [&] { attend(); });
   }
 
  private:
@@ -55,7 +58,8 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
 
   // Shared memory holds the queries' panels, then the stages of keys, then those of values.
   static DEVICE std::byte* staged(Side side, int stage) {
-    return dynamic_shared() + kPanels * (kQueryPanelBytes + ((side == Side::keys ? 0 : kStages) + stage) * kKeyPanelBytes);
+    return dynamic_shared() +
+           kPanels * (kQueryPanelBytes + ((side == Side::keys ? 0 : kStages) + stage) * kKeyPanelBytes);
   }
 
   static DEVICE int own_row() { return static_cast<int>(threadIdx.x % kCopiers / 8); }
@@ -75,7 +79,8 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
     if (kKvBits != 16) await_copies<0>();
     ROLLED for (int first = first_key_; first <= all_keys_.last; first += kKeys) {
       const std::byte* pages[kPages];
-      UNROLLED for (int page = 0; page < kPages; ++page) pages[page] = this->page_of(this->readable(first + page * kPageKeys));
+      UNROLLED for (int page = 0; page < kPages; ++page) pages[page] =
+          this->page_of(this->readable(first + page * kPageKeys));
       fill_stage<code_bits(kKvBits, Side::keys)>(keys_, Side::keys, pages, first);
       fill_stage<kKvBits>(values_, Side::values, pages, first);
     }
@@ -88,21 +93,26 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
     const auto sheet = [&](int row, int panel) {
       return pages[row * kRowStep / kPageKeys] + offset + 2 * panel * sheet_bytes(kBits);
     };
-    const auto key = [&](int row) { return this->readable(first + row * kRowStep + own_row()) & (kPageKeys - 1); };
+    const auto key = [&](int row) {
+      return this->readable(first + row * kRowStep + own_row()) & (kPageKeys - 1);
+    };
     const auto place = [&](int row, int panel) {
-      return staged(side, ring.stage()) + own_place() + panel * kKeyPanelBytes + row * kRowStep * kPanelRowBytes;
+      return staged(side, ring.stage()) + own_place() + panel * kKeyPanelBytes +
+             row * kRowStep * kPanelRowBytes;
     };
     ring.await_room();
     if constexpr (kBits == 16) {
       UNROLLED for (int i = 0; i < kRows * kPanels; ++i) {
         const int row = i / kPanels;
-        start_copy(place(row, i % kPanels), sheet(row, i % kPanels) + (key(row) * 2 * kChunk + own_piece() % 4 * 16));
+        start_copy(place(row, i % kPanels),
+                   sheet(row, i % kPanels) + (key(row) * 2 * kChunk + own_piece() % 4 * 16));
       }
       ring.hand_over_copies();
     } else {
       ROLLED for (int panel = 0; panel < kPanels; ++panel) {
         Words<4> pieces[kRows];
-        UNROLLED for (int row = 0; row < kRows; ++row) pieces[row] = read_piece<kBits>(sheet(row, panel), key(row), own_piece() % 4);
+        UNROLLED for (int row = 0; row < kRows; ++row) pieces[row] =
+            read_piece<kBits>(sheet(row, panel), key(row), own_piece() % 4);
         UNROLLED for (int row = 0; row < kRows; ++row) store(place(row, panel), pieces[row]);
       }
       ring.hand_over_stores();
@@ -174,7 +184,7 @@ class WarpgroupAttention : TileSoftmax<kHeadSize, kHeadSize, 1, kKeys> {
 
 }  // namespace
 
-#define SCORIA_WARPGROUP_ATTENTION(size)                                     \
+#define SCORIA_WARPGROUP_ATTENTION(size)                                                \
   SCORIA_KERNEL(warpgroup_attention_##size, AttentionArguments, kThreads + kCopiers, 1, \
                 attend_tile<WarpgroupAttention<size>>)
 SCORIA_WARPGROUP_ATTENTION(64)

@@ -64,7 +64,7 @@ class BatchTile {
       return a_.operand + int64_t{row_of(token)} * a_.matrix.column_blocks * kBlockColumns;
     });
     const int early = min(blocks, Stages::kCount);
-    ROLLED for (int stage = 0; stage < early; ++stage) copier.start_weights(stage);
+    ROLLED for (int stage = 0; stage < early; ++stage) tiles.start_weights(copier, stage);
     if (thread_index() == kTeam) writer_.prefetch_terms();
     await_inputs();
     tiles.fill(copier, blocks, tokens_, early);
@@ -78,7 +78,8 @@ class BatchTile {
     ROLLED for (int segment = first_segment_; segment < end_segment_; ++segment) {
       Sums sums;
       clear(sums);
-      tiles.template multiply<kBatchTokens>(a_.matrix.packing, first_block(segment + 1) - first_block(segment), sums);
+      tiles.template multiply<kBatchTokens>(a_.matrix.packing,
+                                            first_block(segment + 1) - first_block(segment), sums);
       a_.parts == 1 ? add(sums, segment, totals) : leave(sums, segment);
     }
     if (a_.parts == 1) writer_.write(totals, tokens_);
@@ -88,24 +89,28 @@ class BatchTile {
     if (const int token = thread_index(); token < kBatchTokens) {
       float scales[kSegments];
       writer_.note(token, {token < tokens_ ? row_of(token) : -1, read_summaries(a_, row_of(token), scales)});
-      UNROLLED for (int segment = 0; segment < kSegments; ++segment) shared<SegmentScales>().of[segment][token] = scales[segment];
+      UNROLLED for (int segment = 0; segment < kSegments; ++segment) shared<SegmentScales>()
+          .of[segment][token] = scales[segment];
     }
     sync_from_anywhere<kTeam>();
   }
 
   static DEVICE void add(const Sums& sums, int segment, Sums& totals) {
     UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
-      const auto scales = load<Vector<float, 2>>(&shared<SegmentScales>().of[segment][8 * tile + lane_index() % 4 * 2]);
-      UNROLLED for (int i = 0; i < 4; ++i) totals[0][tile][i] = fmaf(sums[0][tile][i], scales[i % 2], totals[0][tile][i]);
+      const auto scales =
+          load<Vector<float, 2>>(&shared<SegmentScales>().of[segment][8 * tile + lane_index() % 4 * 2]);
+      UNROLLED for (int i = 0; i < 4; ++i) totals[0][tile][i] =
+          fmaf(sums[0][tile][i], scales[i % 2], totals[0][tile][i]);
     }
   }
 
   DEVICE void leave(const Sums& sums, int segment) const {
     const int strip = first_tile_strip() + warp_index();
     UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
-      const float(&own)[4] = sums[0][tile];
+      const float (&own)[4] = sums[0][tile];
       if (strip < a_.matrix.strips && 8 * tile < tokens_)
-        store(waiting_sums(a_, group_, strip, tile) + 4 * segment * kWarp, Quad{own[0], own[1], own[2], own[3]});
+        store(waiting_sums(a_, group_, strip, tile) + 4 * segment * kWarp,
+              Quad{own[0], own[1], own[2], own[3]});
     }
   }
 
@@ -130,7 +135,8 @@ DEVICE void add_waiting_sums(const DecodeProductArguments& a) {
   const int rows = *a.row_count;
   const ProductResult& result = a.result;
   const auto packed_row = [](int half) { return lane_index() / 4 + 8 * half; };
-  const RowTerms<1> terms[] = {{a.matrix, result, strip, packed_row(0)}, {a.matrix, result, strip, packed_row(1)}};
+  const RowTerms<1> terms[] = {{a.matrix, result, strip, packed_row(0)},
+                               {a.matrix, result, strip, packed_row(1)}};
   await_inputs();
   if (first_row >= rows) return;
   Quad sums[kSegments];
@@ -148,7 +154,8 @@ DEVICE void add_waiting_sums(const DecodeProductArguments& a) {
       const int column = min(result_column(result, strip, packed_row(half)), result.width - 1);
       residuals[i] = result.residual.data != nullptr ? result.residual[row][column] : 0;
       float total = 0;
-      UNROLLED for (int segment = 0; segment < kSegments; ++segment) total = fmaf(sums[segment][i], scales[segment], total);
+      UNROLLED for (int segment = 0; segment < kSegments; ++segment) total =
+          fmaf(sums[segment][i], scales[segment], total);
       values[i] = terms[half].apply({total}, factor)[0];
     }
   }
@@ -164,8 +171,9 @@ DEVICE void add_waiting_sums(const DecodeProductArguments& a) {
 
 SCORIA_KERNEL(add_segments, DecodeProductArguments, kThreads, 2, add_waiting_sums)
 
-#define SCORIA_BATCH_PRODUCT(name, codes, bits) \
-  SCORIA_KERNEL(batch_product_##name, DecodeProductArguments, kTeam + kCopiers, 1, multiply<Block<Codes::codes, bits>>)
+#define SCORIA_BATCH_PRODUCT(name, codes, bits)                                    \
+  SCORIA_KERNEL(batch_product_##name, DecodeProductArguments, kTeam + kCopiers, 1, \
+                multiply<Block<Codes::codes, bits>>)
 SCORIA_EACH_PACKING(SCORIA_BATCH_PRODUCT)
 
 }  // namespace scoria::cuda

@@ -14,7 +14,8 @@ DEVICE void multiply(const PrefillProductArguments& a) {
   const int blocks = a.matrix.column_blocks;
   Tiles::run(
       [&](Tiles& tiles) {
-        typename Tiles::Copier copier(a.matrix, tile.expert(), 0, [&](int token) { return tile.operand_of(token); });
+        typename Tiles::Copier copier(a.matrix, tile.expert(), 0,
+                                      [&](int token) { return tile.operand_of(token); });
         tiles.fill(copier, blocks, tile.tokens());
         tile.writer().prefetch_residual(tile.pair_of(thread_index() % kCopiers));
       },
@@ -34,7 +35,7 @@ DEVICE void multiply(const PrefillProductArguments& a) {
 
 }  // namespace
 
-#define SCORIA_WARPGROUP_PRODUCT(name, codes, bits)                                 \
+#define SCORIA_WARPGROUP_PRODUCT(name, codes, bits)                                        \
   SCORIA_KERNEL(warpgroup_product_##name, PrefillProductArguments, kThreads + kCopiers, 1, \
                 multiply<Block<Codes::codes, bits>>)
 SCORIA_EACH_PACKING(SCORIA_WARPGROUP_PRODUCT)

@@ -54,7 +54,8 @@ void add_decode_attention(StageList& list, AttentionArguments a) {
   const bool in_blocks = pieces * list.rows <= 4 * device.multiprocessors;
   list.add({Module::attention_merge, in_blocks ? "merge_in_blocks" : "merge_in_warps",
             in_blocks ? pieces : ceil_div(pieces * kWarp, kThreads), list.rows},
-           a).label = "attention_merge";
+           a)
+      .label = "attention_merge";
 }
 
 // Without its rows.
@@ -176,7 +177,7 @@ void lower(StageList& list, const graph::Convolution& op) {
                                 .state_offset = list.context.layout.state_offsets[op.state],
                                 .width = width,
                                 .taps = op.taps,
- .thread_rows = thread_rows,
+                                .thread_rows = thread_rows,
                                 .silu = op.silu});
 }
 

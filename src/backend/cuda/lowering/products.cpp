@@ -72,28 +72,32 @@ DecodePlan plan_decode_product(const StageList& list, const Product& product, co
   return deep;
 }
 
-DecodeProductArguments decode_arguments(const StageList& list, const Product& product, const PackedMatrix& matrix) {
+DecodeProductArguments decode_arguments(const StageList& list, const Product& product,
+                                        const PackedMatrix& matrix) {
   return {.row_count = list.row_count,
-                                         .matrix = matrix,
-                                         .source = product.source,
-                                         .operand = list.scratch<uint16_t>(kOperand),
-                                         .summaries = list.scratch<SegmentSummary>(kTokenScales),
-                                         .result = product.result,
-                                         .routes = product.routes,
-                                         .chosen = product.chosen,
-                                         .pairs_per_source_row = product.pairs_per_source_row,
-                                         .prefetch_bytes = list.context.device.settings.prefetch_bytes};
+          .matrix = matrix,
+          .source = product.source,
+          .operand = list.scratch<uint16_t>(kOperand),
+          .summaries = list.scratch<SegmentSummary>(kTokenScales),
+          .result = product.result,
+          .routes = product.routes,
+          .chosen = product.chosen,
+          .pairs_per_source_row = product.pairs_per_source_row,
+          .prefetch_bytes = list.context.device.settings.prefetch_bytes};
 }
 
 // Returns the product's own stage.
 size_t add_batch_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
   const int groups = ceil_div(list.rows, kBatchTokens);
   const int tiles = ceil_div(matrix.strips, kTileStrips);
-  const int blocks_for_each = std::clamp(list.context.device.multiprocessors / (groups * tiles), 1, kSegments);
+  const int blocks_for_each =
+      std::clamp(list.context.device.multiprocessors / (groups * tiles), 1, kSegments);
   DecodeProductArguments arguments = decode_arguments(list, product, matrix);
-  arguments.parts = groups * tiles > kMostDividedTiles ? 1 : static_cast<int>(std::bit_floor<unsigned>(blocks_for_each));
+  arguments.parts =
+      groups * tiles > kMostDividedTiles ? 1 : static_cast<int>(std::bit_floor<unsigned>(blocks_for_each));
   arguments.segment_sums = list.scratch<float>(kSegmentSums);
-  if (needs_operand(list, product)) list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
+  if (needs_operand(list, product))
+    list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
   const size_t own = list.stages.size();
   const TileShape shape{kBatchTokens, true};
   list.add({.module = Module::warpgroup_batch,
@@ -103,7 +107,8 @@ size_t add_batch_product(StageList& list, const Product& product, const PackedMa
             .threads = shape.threads(),
             .shared_bytes = shape.shared_bytes(matrix.packing)},
            arguments);
-  if (arguments.parts > 1) list.add({Module::warpgroup_batch, "add_segments", matrix.strips, groups}, arguments);
+  if (arguments.parts > 1)
+    list.add({Module::warpgroup_batch, "add_segments", matrix.strips, groups}, arguments);
   return own;
 }
 

@@ -1,6 +1,5 @@
 #include <bit>
 #include <numbers>
-#include <numeric>
 
 #include "backend/kv_format.h"
 #include "backend/vulkan/lowering/operations.h"
@@ -10,6 +9,7 @@ namespace scoria::vulkan {
 namespace {
 
 constexpr int kMostSplitGroups = 8192;  // decode attention loops over further splits
+constexpr int kMostUnrolledHeads = 4;
 
 class AttentionStages {
  public:
@@ -51,12 +51,15 @@ class AttentionStages {
     const bool appends = op_.key && list_.rows <= context_.tuning.appending_rows;
     if (op_.key && !appends) add_append(0);
     const Section splits = kSplitSections[kind_of(state_)];
-    const AttentionDecodeArguments arguments{
-        .heads = heads_, .splits = list_.records_of(splits), .partials = list_.scratch(kSplitPartials), .rows = list_.records_of(kRows)};
+    const AttentionDecodeArguments arguments{.heads = heads_,
+                                             .splits = list_.records_of(splits),
+                                             .partials = list_.scratch(kSplitPartials),
+                                             .rows = list_.records_of(kRows)};
     const int head_groups = query_heads_ / shape.heads;
     const int groups = std::min(context_.tuning.split_groups * list_.rows, kMostSplitGroups);
     add_attention({kernel(Shader::attention_decode, shape.threads, appends)
-                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0, std::gcd(shape.heads, context_.tuning.unrolled_heads)}),
+                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0,
+                                   shape.heads > kMostUnrolledHeads ? 1 : shape.heads}),
                    arguments, head_groups,
                    std::min(ceil_div(groups, head_groups), context_.layout.limits.records[splits])});
 

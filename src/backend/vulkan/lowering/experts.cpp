@@ -121,14 +121,15 @@ class ExpertStages {
 
   void add_mix(Address pair_slots) {
     Kernel kernel(Shader::mix_experts, kThreadsPerGroup);
-    const MixExpertsArguments arguments{.result = list_.result_for(op_.output, kernel.set(kOwn, {chosen_, pair_slots != 0})),
-                                        .row_count = list_.row_count,
-                                        .routes = list_.address(op_.routes),
-                                        .parts = list_.scratch(kExpertParts),
-                                        .pair_slots = pair_slots,
-                                        .residual = list_.address(op_.residual),
-                                        .routes_stride = list_.stride(op_.routes),
-                                        .residual_stride = list_.stride(op_.residual)};
+    const MixExpertsArguments arguments{
+        .result = list_.result_for(op_.output, kernel.set(kOwn, {chosen_, pair_slots != 0})),
+        .row_count = list_.row_count,
+        .routes = list_.address(op_.routes),
+        .parts = list_.scratch(kExpertParts),
+        .pair_slots = pair_slots,
+        .residual = list_.address(op_.residual),
+        .routes_stride = list_.stride(op_.routes),
+        .residual_stride = list_.stride(op_.residual)};
     list_.add("mix_experts", {kernel, arguments, quad_groups(arguments.result.width), list_.rows});
   }
 

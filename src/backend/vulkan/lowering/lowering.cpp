@@ -49,9 +49,8 @@ std::vector<Stage> lower_export(const LoweringContext& context, int rows) {
 }
 
 std::vector<Stage> lower_head(const LoweringContext& context, int outputs) {
-  std::vector<Stage> stages =
-      lower_all(StageList(context, Family::decode, outputs, kOutputs),
-                body_length(context.graph), context.graph.operations.size());
+  std::vector<Stage> stages = lower_all(StageList(context, Family::decode, outputs, kOutputs),
+                                        body_length(context.graph), context.graph.operations.size());
   std::ranges::move(lower_sampler(context, outputs), std::back_inserter(stages));
   return stages;
 }

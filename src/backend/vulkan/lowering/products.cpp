@@ -34,7 +34,8 @@ std::vector<Dispatch> for_each_piece(const StageList& list, const graph::Linear&
 std::vector<Dispatch> gating_product(const StageList& list, const graph::Linear& op) {
   // Four threads for each block of columns, if a workgroup has so many.
   const bool is_wide = op.weight->columns > kThreadsPerGroup / 4 * kBlockColumns;
-  Kernel kernel(Shader::linear_gating, is_wide ? std::min(list.context.abilities.most_threads, 512) : kThreadsPerGroup);
+  Kernel kernel(Shader::linear_gating,
+                is_wide ? std::min(list.context.abilities.most_threads, 512) : kThreadsPerGroup);
   set_matrix(kernel, *op.weight).set(kOwn, {op.input_norm.has_value()});
   std::vector<Dispatch> dispatches;
   for (const Piece& piece : list.context.weights.pieces(op.weight)) {

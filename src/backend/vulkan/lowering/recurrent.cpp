@@ -42,7 +42,10 @@ void lower(StageList& list, const graph::GatedDelta& op) {
   const int column_groups = list.graph[op.output].width / 32;
   const int runs = std::min(context.layout.limits.records[kRuns], list.rows);
   if (list.family != Family::prefill || !runs_in_chunks(op.heads, context.abilities, context.tuning)) {
-    list.add({.name = "gated_delta", .dispatches = {{kernel(Shader::delta_steps, 64), arguments, column_groups, runs}}, .weight_bytes = list.graph.recurrent_states[op.state].size * 8 * (list.family == Family::decode ? runs : 1)});
+    list.add({.name = "gated_delta",
+              .dispatches = {{kernel(Shader::delta_steps, 64), arguments, column_groups, runs}},
+              .weight_bytes = list.graph.recurrent_states[op.state].size * 8 *
+                              (list.family == Family::decode ? runs : 1)});
     return;
   }
   const int chunks = std::min(context.layout.limits.records[kChunks], list.rows / kPageTokens + runs);

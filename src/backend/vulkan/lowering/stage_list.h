@@ -59,7 +59,9 @@ class StageList {
   void end_operation(Value output) { ready_from_[index(output)] = std::ssize(stages); }
 
   void add(Stage stage);
-  void add(std::string name, const Dispatch& dispatch) { add({.name = std::move(name), .dispatches = {dispatch}}); }
+  void add(std::string name, const Dispatch& dispatch) {
+    add({.name = std::move(name), .dispatches = {dispatch}});
+  }
   // Of the stages of the prefill family, only these can share the scratch memory.
   void add_product(Stage stage);
 

@@ -24,6 +24,7 @@ shared float run_sums[CREWS * TOKENS * TILES * 32];
 shared float run_squares[SEGMENTS * TOKENS];
 
 float sums[TOKENS * ROWS];
+float own_squares;  // of one token
 Block blocks[BATCH * ROWS];
 
 // For one token, making signed bytes costs more than the product. This multiplies each sign's magnitudes apart.
@@ -85,6 +86,7 @@ void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint seg
   const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
                                           : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
   UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) sums[i] = 0;
+  own_squares = 0;
   [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
     const uint start = segment * RUN + done;
     UNROLLED for (uint i = 0; i < BATCH; ++i) {
@@ -101,17 +103,11 @@ void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint seg
       } else {
         add_float_block(i, record + i * RECORD);
       }
+      if (!NORMED) continue;
+      precise float squares = own_squares + load_float(record + (lane % TOKENS * OPERAND_STRIDE + i * RECORD), RECORD / 4 - 2);
+      own_squares = squares;
     }
   }
-}
-
-float squares_of_run(uint segment, Address records) {
-  const Address first = records + (segment * RUN * RECORD + RECORD - 8);
-  precise float sum = 0;
-  UNROLLED for (uint i = 0; i < RUN; ++i) {
-    if (!RAGGED || segment * RUN + i < BLOCKS) sum += uintBitsToFloat(In4(first + i * RECORD).value);
-  }
-  return sum;
 }
 
 vec4 total(uint token, uint m, uint quad, float scale) {
@@ -166,7 +162,7 @@ void main() {
   [[dont_unroll]] for (uint run = 0; run < CREW_RUNS; ++run) {
     const uint segment = crew * CREW_RUNS + run;
     add_run(matrix, gate_matrix, tile, lane, segment, records);
-    if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = squares_of_run(segment, records + lane * OPERAND_STRIDE);
+    if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = own_squares;
     UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) {
       const uint at = (crew * TOKENS * ROWS + i) * CREW_THREADS + lane;
       precise float sum = run == 0 ? sums[i] : run_sums[at] + sums[i];

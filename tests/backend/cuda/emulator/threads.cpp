@@ -120,7 +120,9 @@ State run_warp(int warp) {
 void run_warps(int warps) {
   std::array<State, kMostThreads / kLanes> states{};
   states.fill(State::at_block);
-  const auto all_are = [&](State state) { return std::count(states.begin(), states.begin() + warps, state) == warps; };
+  const auto all_are = [&](State state) {
+    return std::count(states.begin(), states.begin() + warps, state) == warps;
+  };
   while (!all_are(State::ended)) {
     const bool have_met = all_are(State::at_block);
     const uint64_t passed_before = passed_signals;

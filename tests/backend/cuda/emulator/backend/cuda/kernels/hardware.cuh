@@ -287,6 +287,12 @@ inline void arrive_after_copies(Signal& signal) {
   emulator::arrive(signal);
 }
 
+inline void start_bulk_copy(void* to, const void* from, int bytes, Signal& /*signal*/) {
+  expect_aligned(from, 16);
+  if (bytes % 16 != 0) emulator::fault("a bulk copy has a bad size");
+  if (own_lane() == 0) std::memcpy(dynamic_shared() + shared_address(to), from, bytes);
+}
+
 template <int kRegisters>
 void give_up_registers() {}
 
@@ -334,8 +340,9 @@ template <int kTiles>
 void start_product(float (*sums)[4], const uint32_t (&left)[4], const std::byte* right, int step) {
   expect_panel(right);
   const auto finish = [](const emulator::Deferred& product) {
-    finish_from_registers(
-        product, kTiles, [&](int index, int t) { return panel_share(product.more, index, product.number, t); });
+    finish_from_registers(product, kTiles, [&](int index, int t) {
+      return panel_share(product.more, index, product.number, t);
+    });
   };
   emulator::defer(emulator::Queue::products, {finish, sums, left, right, step});
 }
