@@ -47,7 +47,9 @@ SMALL, MEDIUM, LARGE, ALONE = Fraction(1, 12), Fraction(1, 4), Fraction(1, 2), F
 
 # A fault in a kernel fails all later tests of its process, so several processes also tell more.
 KERNEL_SHARDS = 6
-RACECHECK_SHARDS = 32  # it does its work on the host
+# racecheck logs every access to the host, and runs out of memory on the tests that replay whole models.
+RACECHECK_SHARDS = 32
+OPERATION_SUITES = "Attention Canvas Elementwise Experts Images Linear QuantizedKv Recurrent Sampler Windows".split()
 SUITES = ["engine", "speculation", "images", "diffusion", "server"]
 
 FAMILIES = [
@@ -105,10 +107,12 @@ def tests(setup: Setup) -> Iterator[Check]:
         command = [setup.test_program(f"{suite}_test"), "--gtest_brief=1", f"--gtest_filter=*{setup.device}*"]
         yield Check(f"tests: {suite}", command, some_tests_ran, SMALL)
     if setup.device == "cuda":
-        for tool, count in (("memcheck", KERNEL_SHARDS), ("racecheck", RACECHECK_SHARDS)):
-            # One test runs out of memory on purpose, which the driver reports as an error.
-            flags = [f"--tool={tool}", "--error-exitcode=1", "--report-api-errors=no"]
-            yield from shards(tool, ["compute-sanitizer", *flags, *kernels], count)
+        # One test runs out of memory on purpose, which the driver reports as an error.
+        sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+        yield from shards("memcheck", [*sanitizer, "--tool=memcheck", *kernels])
+        operations = ":".join(f"Cuda/{suite}.*" for suite in OPERATION_SUITES)
+        racecheck = [*sanitizer, "--tool=racecheck", *kernels, f"--gtest_filter={operations}-*ChangeNoBits*"]
+        yield from shards("racecheck", racecheck, RACECHECK_SHARDS)
 
 
 def worst_divergence(output: str) -> Verdict:

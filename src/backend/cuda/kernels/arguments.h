@@ -196,6 +196,7 @@ struct DecodeProductArguments {
   // Other products have no parts.
   int parts;
   float* segment_sums;
+  int tile_strips;  // a multiple of four
 };
 
 // Products by tiles: for prompt rows, and on Hopper for many generated ones

@@ -78,14 +78,9 @@ DEVICE void prepare_operand(const DecodeProductArguments& a) {
   if (lane_index() == 0) a.summaries[row * kSegments + warp_index()] = summary;
 }
 
-// The strips that a block of threads takes. The last group of a matrix repeats its last strip.
-struct StripRange {
-  int first;
-  int end;
-};
-
 // One warp's blocks of weights, on their way through a ring in shared memory. They come in the order that
-// they are used: for each group of strips, for each block of the segment, for each strip of the group.
+// they are used: for each group of strips, for each block of the segment, for each strip of the group. The
+// last group of a matrix repeats its last strip.
 template <typename Weights, int kStrips, int kDepth>
 class WeightStream {
  public:

@@ -38,7 +38,7 @@ DEVICE void multiply(const PrefillProductArguments& a) {
   const PromptTile tile(a);
   if (tile.tokens() == 0) return;
   tile.prepare_writer();
-  StageCopier<Stages, kThreads> copier(a.matrix, tile.expert(), 0,
+  StageCopier<Stages, kThreads> copier(a.matrix, tile.expert(), tile_of(a.matrix), 0,
                                        [&](int token) { return tile.operand_of(token); });
   const auto start_loading = [&](int block) {
     if (block < a.matrix.column_blocks) {

@@ -14,7 +14,7 @@ class PromptTile {
 
   DEVICE int expert() const { return tile_.expert; }
   DEVICE int tokens() const { return tile_.pairs; }  // may be 0
-  DEVICE Writer writer() const { return {a_.matrix, a_.result, tile_.expert}; }
+  DEVICE Writer writer() const { return {a_.matrix, a_.result, tile_.expert, tile_of(a_.matrix)}; }
 
   // Tokens beyond the tile repeat its last.
   DEVICE int pair_of(int token) const {

@@ -100,6 +100,12 @@ DEVICE float norm_factor(const OperandSource& source, float squares) {
   return source.norm.weight == nullptr ? 1 : inverse_root_mean(squares, source.columns, source.norm.epsilon);
 }
 
+// The strips that a block of threads takes.
+struct StripRange {
+  int first;
+  int end;
+};
+
 // The result's column that a packed row serves. In a gated matrix, rows g and g + 8 serve the same one.
 DEVICE int result_column(const ProductResult& result, int strip, int row) {
   return result.is_gated ? strip * 8 + row % 8 : strip * kStripRows + row;

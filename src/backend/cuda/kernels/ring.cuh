@@ -14,7 +14,7 @@ class Ring {
   static DEVICE void open(int multipliers) {
     if (const int stage = thread_index(); stage < kStages) {
       arm(signals().full[stage], kCopiers);
-      arm(signals().empty[stage], multipliers / kWarp);
+      arm(signals().empty[stage], multipliers);
       publish_to_products();  // and to bulk copies
     }
   }
@@ -45,14 +45,12 @@ class Ring {
 
   DEVICE void await_contents() const {
     await_phase(signals().full[stage_], lap_ & 1);
-    sync_warp();
     publish_to_products();
   }
 
-  // The warp's lanes have met since they read it. A branch between products would make the assembler run them
-  // one by one.
+  // A branch between products would make the assembler run them one by one.
   DEVICE void release_previous(bool exists = true) const {
-    arrive_if(exists && lane_index() == 0, signals().empty[(stage_ == 0 ? kStages : stage_) - 1]);
+    arrive_if(exists, signals().empty[(stage_ == 0 ? kStages : stage_) - 1]);
   }
 
  private:

@@ -11,10 +11,10 @@ class TileRing {
  public:
   using Copier = StageCopier<Stages, kCopiers>;
 
-  // Both are called with the thread's own TileRing.
+  // Both are called with the thread's own TileRing. So many of the threads that may multiply will.
   template <typename Fill, typename Multiply>
-  static DEVICE void run(Fill fill, Multiply multiply) {
-    Ring<Stages::kCount>::open(kTeam);
+  static DEVICE void run(int multipliers, Fill fill, Multiply multiply) {
+    Ring<Stages::kCount>::open(multipliers);
     TileRing own;
     divide_work<kTeam, 56>([&] { fill(own); }, [&] { multiply(own); });
   }
@@ -63,7 +63,6 @@ class TileRing {
     }
     await_products<0>();
     UNROLLED for (int strip = 0; strip < kStrips; ++strip) pin(sums[strip]);
-    sync_warp();
     ring_.release_previous(blocks > 0);
   }
 

@@ -24,16 +24,16 @@ struct TileStages {
 template <typename Stages, int kTeam>
 class StageCopier {
  public:
-  // The last tile of a matrix repeats its last strip.
+  // A short tile repeats its last strip.
   template <typename OperandOf>
-  DEVICE StageCopier(const PackedMatrix& matrix, int expert, int first_block, OperandOf operand_of)
+  DEVICE StageCopier(const PackedMatrix& matrix, int expert, StripRange strips, int first_block, OperandOf operand_of)
       : block_bytes_(matrix.packing.block_bytes()), first_strip_(uniform(copier() / kWarp * kStrips)) {
     UNROLLED for (int i = 0; i < kPieces; ++i) {
       pieces_[i] = operand_of(i * kTeam / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;
     }
     UNROLLED for (int i = 0; i < kStrips; ++i) {
       const int64_t strip =
-          uniform(expert) * matrix.strips + min(first_tile_strip() + first_strip_ + i, matrix.strips - 1);
+          uniform(expert) * matrix.strips + min(strips.first + first_strip_ + i, strips.end - 1);
       strips_[i] = matrix.blocks + (strip * matrix.column_blocks + first_block) * block_bytes_;
     }
   }

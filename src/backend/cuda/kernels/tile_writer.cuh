@@ -1,4 +1,4 @@
-// The end of a product by tiles. A block takes kTileStrips strips, which its warps share out.
+// The end of a product by tiles. A block takes up to kTileStrips strips, which its warps share out.
 #pragma once
 
 #include "backend/cuda/kernels/product.cuh"
@@ -18,32 +18,32 @@ struct TileToken {
   float scale;
 };
 
-// Within the matrix.
-DEVICE int first_tile_strip() {
-  return static_cast<int>(blockIdx.y) * kTileStrips;
+DEVICE StripRange tile_of(const PackedMatrix& matrix, int strips = kTileStrips) {
+  const int first = static_cast<int>(blockIdx.y) * strips;
+  return {first, min(first + strips, matrix.strips)};
 }
 
 template <int kTokens>
 class TileWriter {
  public:
-  DEVICE TileWriter(const PackedMatrix& matrix, const ProductResult& result, int expert)
-      : matrix_(matrix), result_(result), expert_(expert) {}
+  DEVICE TileWriter(const PackedMatrix& matrix, const ProductResult& result, int expert, StripRange strips)
+      : matrix_(matrix), result_(result), expert_(expert), strips_(strips) {}
 
   // Before write(), for each token.
   static DEVICE void note(int token, TileToken place) { tokens()[token] = place; }
 
   // By one thread, early on.
   DEVICE void prefetch_terms() const {
-    const int first = (expert_ * matrix_.strips + first_tile_strip()) * kStripRows;
-    const int bytes = 4 * kStripRows * min(kTileStrips, matrix_.strips - first_tile_strip());
+    const int first = (expert_ * matrix_.strips + strips_.first) * kStripRows;
+    const int bytes = 4 * kStripRows * (strips_.end - strips_.first);
     prefetch_to_l2(matrix_.row_scales + first, bytes);
     if (result_.biases != nullptr) prefetch_to_l2(result_.biases + first, bytes);
   }
 
   DEVICE void prefetch_residual(int row) const {
     if (result_.residual.data == nullptr) return;
-    const int first = result_column(result_, first_tile_strip(), 0);
-    const int end = min(result_column(result_, first_tile_strip() + kTileStrips, 0), result_.width);
+    const int first = result_column(result_, strips_.first, 0);
+    const int end = min(result_column(result_, strips_.end, 0), result_.width);
     prefetch_to_l2(result_.residual[row] + first, (end - first + 3) / 4 * 16);
   }
 
@@ -51,7 +51,7 @@ class TileWriter {
   DEVICE void write(const TileSums<kTokens>& sums, int token_count) const {
     float* waiting = reinterpret_cast<float*>(dynamic_shared()) + warp_index() * kTokens * kWaitingStride;
     const int lane = lane_index();
-    const int first_strip = first_tile_strip() + warp_index() * kWarpStrips<kTokens>;
+    const int first_strip = strips_.first + warp_index() * kWarpStrips<kTokens>;
     sync_from_anywhere<kMultipliers<kTokens>>();
     UNROLLED for (int strip = 0; strip < kWarpStrips<kTokens>; ++strip) {
       UNROLLED for (int i = 0; i < kTokens / 2; ++i) {
@@ -59,7 +59,7 @@ class TileWriter {
             sums[strip][i / 4][i % 4];
       }
       sync_warp();
-      if (first_strip + strip < matrix_.strips) write_strip(first_strip + strip, waiting, token_count);
+      if (first_strip + strip < strips_.end) write_strip(first_strip + strip, waiting, token_count);
       sync_warp();
     }
   }
@@ -110,6 +110,7 @@ class TileWriter {
   const PackedMatrix& matrix_;
   const ProductResult& result_;
   const int expert_;
+  const StripRange strips_;
 };
 
 }  // namespace scoria::cuda

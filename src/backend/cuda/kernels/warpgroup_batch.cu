@@ -43,7 +43,8 @@ class BatchTile {
 
   DEVICE explicit BatchTile(const DecodeProductArguments& a)
       : a_(a),
-        writer_(a.matrix, a.result, 0),
+        strips_(tile_of(a.matrix, a.tile_strips)),
+ writer_(a.matrix, a.result, 0, strips_),
         group_(static_cast<int>(blockIdx.x) / a.parts),
         tokens_(min(kBatchTokens, *a.row_count - group_ * kBatchTokens)),
         first_segment_(static_cast<int>(blockIdx.x) % a.parts * kSegments / a.parts),
@@ -51,7 +52,7 @@ class BatchTile {
 
   DEVICE void run() const {
     if (tokens_ <= 0) return await_inputs();
-    Tiles::run([&](Tiles& tiles) { copy(tiles); }, [&](Tiles& tiles) { multiply(tiles); });
+    Tiles::run(a_.tile_strips * kWarp, [&](Tiles& tiles) { copy(tiles); }, [&](Tiles& tiles) { multiply(tiles); });
   }
 
  private:
@@ -60,7 +61,7 @@ class BatchTile {
 
   DEVICE void copy(Tiles& tiles) const {
     const int blocks = first_block(end_segment_) - first_block(first_segment_);
-    typename Tiles::Copier copier(a_.matrix, 0, first_block(first_segment_), [&](int token) {
+    typename Tiles::Copier copier(a_.matrix, 0, strips_, first_block(first_segment_), [&](int token) {
       return a_.operand + int64_t{row_of(token)} * a_.matrix.column_blocks * kBlockColumns;
     });
     const int early = min(blocks, Stages::kCount);
@@ -75,7 +76,8 @@ class BatchTile {
     if (a_.parts == 1) note_tokens();
     Sums totals;
     clear(totals);
-    ROLLED for (int segment = first_segment_; segment < end_segment_; ++segment) {
+    const int end = uniform(warp_index()) < a_.tile_strips ? end_segment_ : 0;
+    ROLLED for (int segment = first_segment_; segment < end; ++segment) {
       Sums sums;
       clear(sums);
       tiles.template multiply<kBatchTokens>(a_.matrix.packing,
@@ -105,16 +107,17 @@ class BatchTile {
   }
 
   DEVICE void leave(const Sums& sums, int segment) const {
-    const int strip = first_tile_strip() + warp_index();
+    const int strip = strips_.first + warp_index();
     UNROLLED for (int tile = 0; tile < kTokenTiles; ++tile) {
       const float (&own)[4] = sums[0][tile];
-      if (strip < a_.matrix.strips && 8 * tile < tokens_)
+      if (strip < strips_.end && 8 * tile < tokens_)
         store(waiting_sums(a_, group_, strip, tile) + 4 * segment * kWarp,
               Quad{own[0], own[1], own[2], own[3]});
     }
   }
 
   const DecodeProductArguments& a_;
+  const StripRange strips_;
   const TileWriter<kBatchTokens> writer_;
   const int group_;
   const int tokens_;

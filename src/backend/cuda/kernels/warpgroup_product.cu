@@ -12,9 +12,9 @@ DEVICE void multiply(const PrefillProductArguments& a) {
   const PromptTile tile(a);
   if (tile.tokens() == 0) return;
   const int blocks = a.matrix.column_blocks;
-  Tiles::run(
+  Tiles::run(kThreads,
       [&](Tiles& tiles) {
-        typename Tiles::Copier copier(a.matrix, tile.expert(), 0,
+        typename Tiles::Copier copier(a.matrix, tile.expert(), tile_of(a.matrix), 0,
                                       [&](int token) { return tile.operand_of(token); });
         tiles.fill(copier, blocks, tile.tokens());
         tile.writer().prefetch_residual(tile.pair_of(thread_index() % kCopiers));

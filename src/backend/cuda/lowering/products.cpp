@@ -86,15 +86,30 @@ DecodeProductArguments decode_arguments(const StageList& list, const Product& pr
           .prefetch_bytes = list.context.device.settings.prefetch_bytes};
 }
 
+struct BatchPlan {
+  int tile_strips;
+  int parts;
+  int duration;  // in the time of one segment of one strip
+};
+
+// Shorter tiles pay where full ones would leave multiprocessors idle.
+BatchPlan plan_batch_product(const PackedMatrix& matrix, int groups, int multiprocessors) {
+  const auto plan = [&](int tile_strips) {
+    const int tiles = groups * ceil_div(matrix.strips, tile_strips);
+    const int most_parts = tiles > kMostDividedTiles ? 1 : std::clamp(multiprocessors / tiles, 1, kSegments);
+    const auto parts = static_cast<int>(std::bit_floor<unsigned>(most_parts));
+    return BatchPlan{tile_strips, parts, ceil_div(tiles, multiprocessors) * tile_strips * kSegments / parts};
+  };
+  return std::ranges::min({plan(kTileStrips), plan(kTileStrips - 4)}, {}, &BatchPlan::duration);
+}
+
 // Returns the product's own stage.
 size_t add_batch_product(StageList& list, const Product& product, const PackedMatrix& matrix) {
   const int groups = ceil_div(list.rows, kBatchTokens);
-  const int tiles = ceil_div(matrix.strips, kTileStrips);
-  const int blocks_for_each =
-      std::clamp(list.context.device.multiprocessors / (groups * tiles), 1, kSegments);
+  const BatchPlan plan = plan_batch_product(matrix, groups, list.context.device.multiprocessors);
   DecodeProductArguments arguments = decode_arguments(list, product, matrix);
-  arguments.parts =
-      groups * tiles > kMostDividedTiles ? 1 : static_cast<int>(std::bit_floor<unsigned>(blocks_for_each));
+  arguments.parts = plan.parts;
+  arguments.tile_strips = plan.tile_strips;
   arguments.segment_sums = list.scratch<float>(kSegmentSums);
   if (needs_operand(list, product))
     list.add({Module::decode_product, "decode_operand", list.rows}, arguments);
@@ -103,7 +118,7 @@ size_t add_batch_product(StageList& list, const Product& product, const PackedMa
   list.add({.module = Module::warpgroup_batch,
             .name = formatted("batch_product_{}", name_of(matrix.packing)),
             .blocks = groups * arguments.parts,
-            .rows = tiles,
+            .rows = ceil_div(matrix.strips, plan.tile_strips),
             .threads = shape.threads(),
             .shared_bytes = shape.shared_bytes(matrix.packing)},
            arguments);
