@@ -5,6 +5,7 @@ channels:
 dependencies:
   - python=3.13
   - pytorch-cpu=2.14.1
+  - cuda-cuobjdump=13.2.51  # lists the kernels' machine code
   - pip
   - pip:
       - transformers==5.17.0

@@ -49,7 +49,9 @@ SMALL, MEDIUM, LARGE, ALONE = Fraction(1, 12), Fraction(1, 4), Fraction(1, 2), F
 KERNEL_SHARDS = 6
 # racecheck logs every access to the host, and runs out of memory on the tests that replay whole models.
 RACECHECK_SHARDS = 32
-OPERATION_SUITES = "Attention Canvas Elementwise Experts Images Linear QuantizedKv Recurrent Sampler Windows".split()
+OPERATION_SUITES = (
+    "Attention Canvas Elementwise Experts Images Linear QuantizedKv Recurrent Sampler Windows".split()
+)
 SUITES = ["engine", "speculation", "images", "diffusion", "server"]
 
 FAMILIES = [

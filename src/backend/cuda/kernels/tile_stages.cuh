@@ -26,7 +26,8 @@ class StageCopier {
  public:
   // A short tile repeats its last strip.
   template <typename OperandOf>
-  DEVICE StageCopier(const PackedMatrix& matrix, int expert, StripRange strips, int first_block, OperandOf operand_of)
+  DEVICE StageCopier(const PackedMatrix& matrix, int expert, StripRange strips, int first_block,
+                     OperandOf operand_of)
       : block_bytes_(matrix.packing.block_bytes()), first_strip_(uniform(copier() / kWarp * kStrips)) {
     UNROLLED for (int i = 0; i < kPieces; ++i) {
       pieces_[i] = operand_of(i * kTeam / 8 + copier() / 8) + first_block * kBlockColumns + copier() % 8 * 8;

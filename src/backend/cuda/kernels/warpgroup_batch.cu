@@ -44,7 +44,7 @@ class BatchTile {
   DEVICE explicit BatchTile(const DecodeProductArguments& a)
       : a_(a),
         strips_(tile_of(a.matrix, a.tile_strips)),
- writer_(a.matrix, a.result, 0, strips_),
+        writer_(a.matrix, a.result, 0, strips_),
         group_(static_cast<int>(blockIdx.x) / a.parts),
         tokens_(min(kBatchTokens, *a.row_count - group_ * kBatchTokens)),
         first_segment_(static_cast<int>(blockIdx.x) % a.parts * kSegments / a.parts),
@@ -52,7 +52,8 @@ class BatchTile {
 
   DEVICE void run() const {
     if (tokens_ <= 0) return await_inputs();
-    Tiles::run(a_.tile_strips * kWarp, [&](Tiles& tiles) { copy(tiles); }, [&](Tiles& tiles) { multiply(tiles); });
+    Tiles::run(
+        a_.tile_strips * kWarp, [&](Tiles& tiles) { copy(tiles); }, [&](Tiles& tiles) { multiply(tiles); });
   }
 
  private:

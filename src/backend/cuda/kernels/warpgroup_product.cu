@@ -12,7 +12,8 @@ DEVICE void multiply(const PrefillProductArguments& a) {
   const PromptTile tile(a);
   if (tile.tokens() == 0) return;
   const int blocks = a.matrix.column_blocks;
-  Tiles::run(kThreads,
+  Tiles::run(
+      kThreads,
       [&](Tiles& tiles) {
         typename Tiles::Copier copier(a.matrix, tile.expert(), tile_of(a.matrix), 0,
                                       [&](int token) { return tile.operand_of(token); });

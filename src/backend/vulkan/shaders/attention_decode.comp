@@ -13,7 +13,7 @@ layout(constant_id = 11) const uint VALUE_PARTS = 1;  // runs of keys whose valu
 // With so many rows in the pass at most, or else 0, a workgroup writes the new keys that it needs, which saves a stage.
 // Several may write one key, all with the same bits.
 layout(constant_id = 12) const uint APPENDED_ROWS = 0;
-// Heads are taken so many at a time. Short code matters, since a step's weights push it out of the caches.
+// Heads are taken so many at a time. Many at once make code so long that it runs slower.
 layout(constant_id = 13) const uint SOME_HEADS = 1;
 
 const uint KEY_PARTS = THREADS / SPLIT;  // runs of dimensions that are multiplied apart
