@@ -45,10 +45,10 @@ MemoryPlan plan_memory(const Graph& graph, const ArenaShape& shape) {
 
   MemoryPlan plan{.placements = std::vector<Placement>(graph.values.size())};
   std::vector<Tenancy> tenants;
-  const std::vector<bool> joins =
-      shape.runs_waves ? joins_wave(graph) : std::vector<bool>(graph.operations.size());
+  plan.joins_wave = shape.runs_waves ? joins_wave(graph) : std::vector<bool>(graph.operations.size());
   for (size_t i = 0; i < graph.operations.size(); ++i) {
-    if (!joins[i]) std::erase_if(tenants, [&](const Tenancy& tenant) { return tenant.last_reader < i; });
+    if (!plan.joins_wave[i])
+      std::erase_if(tenants, [&](const Tenancy& tenant) { return tenant.last_reader < i; });
     const Value output = output_of(graph.operations[i]);
     const int stride = round_up(graph[output].width, kColumnAlignment);
     const int64_t rows = graph[output].rows == Rows::tokens ? shape.token_rows : shape.output_rows;

@@ -26,6 +26,7 @@ struct ArenaShape {
 struct MemoryPlan {
   std::vector<Placement> placements;  // by value
   std::vector<int64_t> block_bytes;
+  std::vector<bool> joins_wave;  // by operation; all false unless the plan is for waves
 
   const Placement& operator[](Value value) const { return placements[static_cast<size_t>(value)]; }
   int64_t total_bytes() const;

@@ -8,7 +8,6 @@
 #include "backend/drafts.h"
 #include "base/integers.h"
 #include "graph/fusion.h"
-#include "graph/waves.h"
 
 namespace scoria::cuda {
 namespace {
@@ -145,7 +144,6 @@ Layout plan_layout(const graph::Graph& graph, const Capacity& capacity) {
   place_states(graph, layout);
   set_limits(graph, capacity, layout);
   const PassCounts& limits = layout.limits;
-  layout.joins_wave = joins_wave(graph);
   layout.arena =
       plan_memory(graph, {.token_rows = limits.rows, .output_rows = limits.outputs, .runs_waves = true});
 

@@ -44,7 +44,6 @@ struct Layout {
   std::array<double, kKvKinds> work_per_key{};  // multiply-adds
 
   graph::MemoryPlan arena;
-  std::vector<bool> joins_wave;  // by operation
   std::array<int64_t, kScratchAreas> scratch_bytes{};
   std::vector<PlacedRotation> rotations;
 

@@ -8,7 +8,6 @@
 #include "backend/vulkan/packing.h"
 #include "backend/vulkan/schedules.h"
 #include "base/integers.h"
-#include "graph/waves.h"
 
 namespace scoria::vulkan {
 namespace {
@@ -219,7 +218,6 @@ Layout layout_at(const graph::Graph& graph, const Capacity& capacity, const Abil
                   : 0;
   }
 
-  layout.joins_wave = joins_wave(graph);
   layout.arena = plan_memory(keeping_head_input(graph), {.token_rows = rows,
                                                          .output_rows = outputs,
                                                          .max_block_bytes = abilities.max_allocation_bytes,

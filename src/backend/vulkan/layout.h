@@ -37,7 +37,6 @@ enum Scratch : uint8_t {
 struct Layout {
   PassLimits limits;
   graph::MemoryPlan arena;
-  std::vector<bool> joins_wave;        // by operation
   std::vector<int64_t> scratch_bytes;  // by Scratch
   int expert_slots = 0;                // rows of a block of the experts' prefill operand
   int expert_pairs = 0;                // of a row and an expert, in a pass of decode products

@@ -17,7 +17,7 @@ size_t body_length(const graph::Graph& graph) {
 
 void lower_each(StageList& list, size_t first, size_t end) {
   for (size_t i = first; i < end; ++i) {
-    list.joins_wave = list.context.layout.joins_wave[i];
+    list.joins_wave = list.context.layout.arena.joins_wave[i];
     std::visit([&](const auto& op) { lower(list, op); }, list.graph.operations[i]);
   }
 }

@@ -16,7 +16,7 @@ size_t body_length(const graph::Graph& graph) {
 std::vector<Stage> lower_all(StageList list, size_t first, size_t end) {
   for (size_t i = first; i < end; ++i) {
     const graph::Operation& operation = list.graph.operations[i];
-    list.begin_operation(list.context.layout.joins_wave[i]);
+    list.begin_operation(list.context.layout.arena.joins_wave[i]);
     std::visit([&](const auto& op) { lower(list, op); }, operation);
     list.end_operation(output_of(operation));
   }
