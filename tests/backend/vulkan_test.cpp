@@ -24,7 +24,6 @@ using vulkan::Tier;
 
 Settings test_settings() {
   Settings settings = vulkan::settings_from_environment();
-  settings.tuning.matrix_rows = 32;  // so that the tests' modest batches reach that kernel
   // The layer allocates as it checks, which these tests would count.
   const std::string_view test = ::testing::UnitTest::GetInstance()->current_test_info()->name();
   if (!environment_variable("SCORIA_VULKAN"))
@@ -100,6 +99,32 @@ TEST_F(VulkanLimits, RowsThatShareTheirOperandOrTheirAppendsChangeNoBit) {
       settings.tuning.appending_rows = rows * rows;
       EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), model, drafts), expected)) << rows;
     }
+  }
+}
+
+// The shapes have whole runs, runs that end inside a step, runs that lie beyond the row, and floats.
+TEST_F(VulkanLimits, HowWorkgroupsShareAProductChangesNoBit) {
+  Script rows{.sequences = make_sequences({80}, Layer::kInputs)};
+  for (const auto& [start, count] : {std::pair(0, 1), {1, 3}, {4, 13}, {17, 22}, {39, 41}})
+    rows.steps.push_back({{0, Role::generated, start, count}});
+  Settings whole = test_settings();
+  whole.tuning.wanted_groups = whole.tuning.matrix_groups = 1;
+  Settings plain = whole;
+  plain.tuning.matrix_rows = 512;
+  Settings pieces = test_settings();
+  pieces.max_allocation_bytes = 1'100'000;
+  for (const auto& [format, columns, is_gated] : {std::tuple(kAffine4, 4096, false),
+                                                  {kAffine8, 2880, true},
+                                                  {WeightFormat::mxfp4(), 544, false},
+                                                  {kBf16, 1000, true}}) {
+    Layer layer;
+    const graph::Value x = layer.norm(layer.input(columns));
+    const graph::Value product = layer.project(x, 500, format, true);
+    const graph::Value value = is_gated ? layer.gated(layer.project(x, 500, format), product) : product;
+    const graph::Graph model = layer.finish(layer.project(layer.norm(value), 40, kBf16));
+    const Transcript expected = play(*open_tier(Tier::matrix, plain), model, rows);
+    for (const Settings& settings : {test_settings(), whole, pieces})
+      EXPECT_TRUE(is_identical(play(*open_tier(Tier::matrix, settings), model, rows), expected)) << columns;
   }
 }
 

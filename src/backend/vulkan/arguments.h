@@ -85,6 +85,7 @@ struct LinearDecodeArguments {
   float epsilon;
   Address gate_bias, routes;
   uint32_t routes_stride;
+  Address bundle_totals;
 };
 
 struct LinearGatingArguments {

@@ -16,6 +16,7 @@
 namespace scoria::vulkan {
 
 enum class Shader : uint8_t {
+  add_bundles,
   add_spans,
   append_kv,
   attention_decode,
@@ -61,13 +62,13 @@ enum Constant : uint8_t {
   kVariant = 20,       // of activations.glsl or heads.glsl
   kExperts = 21,       // and 22, of decode_product.glsl
   kHeadForm = 21,      // from here, those of heads.glsl and kv_pages.glsl
-  kThreadRows = 23,    // of linear_decode.comp
+  kSharing = 23,       // from here, how a decode product's threads share its work
   kSpan = 21,          // of linear_prefill.comp
 };
 
 struct Kernel {
   Shader shader;
-  std::array<uint32_t, 24> constants{};
+  std::array<uint32_t, 26> constants{};
 
   Kernel(Shader code, int threads) : shader(code) { set(kThreads, {threads, threads}); }
 

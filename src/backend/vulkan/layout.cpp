@@ -58,6 +58,7 @@ bool has_chunked_layer(const graph::Graph& graph, const Abilities& abilities, co
 struct ScratchSizer {
   void operator()(const graph::Linear& op) {
     fit_operands(*op.weight);
+    fit_bundle_totals({.matrix = *op.weight, .gated = op.gate.has_value()});
     if (const int spans = prefill_spans(*op.weight, op.gate.has_value()); spans > 1)
       widen(bytes(kSpanSums),
             int64_t{4} * spans * limits.prefill_rows * round_up(op.weight->rows, kTileRows));
@@ -102,6 +103,15 @@ struct ScratchSizer {
       widen(bytes(kOperands + slot),
             rows * operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
     fit_prefill_operand(round_up(matrix.columns, kBlockColumns));
+  }
+
+  void fit_bundle_totals(const ProductShape& shape) {
+    for (const int most : {limits.decode_rows, limits.uncut_rows, limits.records[kOutputs]}) {
+      for (const int rows : buckets(Family::decode, most)) {
+        const DecodeProduct product = schedule_decode_product(shape, rows, abilities, tuning);
+        widen(bytes(kBundleTotals), bundle_totals_bytes(product, rows, tile_count(shape.matrix)));
+      }
+    }
   }
 
   // Attention loads whole fragments of queries, which may reach past the last row.

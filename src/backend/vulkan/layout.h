@@ -18,6 +18,7 @@ enum Scratch : uint8_t {
   kFirstUninitialized,
   kOperands = kFirstUninitialized,  // and on, a slot each, for decode products
   kSplitPartials = kOperands + kOperandSlots,
+  kBundleTotals,    // of a decode product on the matrix units
   kPrefillOperand,  // also the f16 queries of attention by tiles
   kRowScales,
   kSpanSums,  // of a very wide prefill product

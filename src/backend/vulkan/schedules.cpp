@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <optional>
 
 #include "backend/kv_format.h"
 #include "backend/vulkan/packing.h"
@@ -16,20 +17,48 @@ int block_count(const Matrix& matrix) {
   return ceil_div<int>(matrix.columns, kBlockColumns);
 }
 
-constexpr int kMatrixDecodeThreads = 256;
-
-// Whether each subgroup of linear_decode_matrix.comp gets a fragment, and its shared memory fits.
-bool suits_matrix_units(int tokens, const Abilities& abilities) {
-  const int subgroups = kMatrixDecodeThreads / abilities.subgroup;
-  return abilities.byte_depth != 0 && subgroups * abilities.fragment >= 64 &&
-         subgroups * abilities.fragment * abilities.fragment <= 64 * tokens &&
-         468 * tokens + 176 * 64 <= abilities.shared_bytes;
-}
+// Of linear_decode_matrix.comp.
+constexpr int kMatrixStepBlocks = 4;
+constexpr int kTotalsBytes = 272;  // of a token
 
 int largest_divisor(int number, int at_most) {
   int divisor = std::clamp(at_most, 1, number);
   while (number % divisor != 0) --divisor;
   return divisor;
+}
+
+// The sum of a decode product. A short matrix needs many segments to fill the device; a tall one gains from
+// long runs.
+DecodeProduct cut_into_runs(const Matrix& matrix, int64_t token_tiles, const Abilities& abilities,
+                            const Tuning& tuning) {
+  const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / token_tiles, tuning.most_segments,
+                                         abilities.most_threads / kTileRows, block_count(matrix)});
+  const int segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4);
+  return {.segments = segments, .bundle = segments <= 8 ? 1 : std::max(segments / tuning.most_bundles, 1)};
+}
+
+// Nothing, unless each subgroup gets a fragment.
+std::optional<DecodeProduct> on_matrix_units(DecodeProduct product, const ProductShape& shape, int rows,
+                                             const Abilities& abilities, const Tuning& tuning) {
+  const Matrix& matrix = shape.matrix;
+  if (shape.chosen > 0 || rows < tuning.matrix_rows || abilities.byte_depth == 0 ||
+      decode_operand(matrix, abilities) != Operand::int8) {
+    return std::nullopt;
+  }
+  product.on_matrix_units = true;
+  product.tokens = std::min(rows, 64);
+  product.threads = product.tokens == 64 ? tuning.matrix_threads : 128;
+  product.batch = kMatrixStepBlocks * 2 * kTileRows / product.threads;
+  product.pairing = shape.gated ? Pairing::gated : Pairing::next_tile;
+  const int subgroups = product.threads / abilities.subgroup;
+  if (subgroups * abilities.fragment * abilities.fragment > 2 * kTileRows * product.tokens)
+    return std::nullopt;
+  const bool is_one_piece = tile_count(matrix) * tile_bytes(matrix) <= abilities.max_allocation_bytes;
+  if (product.bundle > 1 && is_one_piece &&
+      tile_groups(product, tile_count(matrix)) * (rows / product.tokens) < tuning.matrix_groups) {
+    product.column_parts = product.segments / product.bundle;
+  }
+  return product;
 }
 
 }  // namespace
@@ -50,24 +79,11 @@ int64_t operand_row_bytes(Operand operand, int64_t columns) {
 DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                       const Tuning& tuning) {
   const Matrix& matrix = shape.matrix;
-  // A short matrix needs many segments to fill the device; a tall one gains from long runs.
   const int64_t token_tiles = tile_count(matrix) / shape.experts * std::max(shape.chosen, 1);
-  const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / token_tiles, tuning.most_segments,
-                                         abilities.most_threads / kTileRows, block_count(matrix)});
-  DecodeProduct product{.segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4),
-                        .tokens = shape.chosen > 0 ? 1 : std::min(rows, tuning.decode_tokens)};
-  product.bundle = std::max(product.segments / tuning.most_bundles, 1);
+  DecodeProduct product = cut_into_runs(matrix, token_tiles, abilities, tuning);
+  if (const auto wide = on_matrix_units(product, shape, rows, abilities, tuning)) return *wide;
 
-  const int matrix_tokens = std::min(rows, 64);
-  if (shape.chosen == 0 && rows >= tuning.matrix_rows && decode_operand(matrix, abilities) == Operand::int8 &&
-      suits_matrix_units(matrix_tokens, abilities)) {
-    product.threads = kMatrixDecodeThreads;
-    product.tokens = matrix_tokens;
-    product.pairing = shape.gated ? Pairing::gated : Pairing::next_tile;
-    product.on_matrix_units = true;
-    return product;
-  }
-
+  product.tokens = shape.chosen > 0 ? 1 : std::min(rows, tuning.decode_tokens);
   // With many tokens the operand's loads are the limit, and two tiles share them.
   const bool crowded = rows > std::min(rows, tuning.decode_tokens);
   product.pairing = shape.gated ? Pairing::gated : crowded ? Pairing::next_tile : Pairing::single;
@@ -85,15 +101,32 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   product.thread_rows = std::max<int>(
       std::bit_floor<unsigned>(std::min(shared_rows / tiles, crews * kTileRows / fewest_threads)), 1);
   product.threads = crews * kTileRows / product.thread_rows;
+  while (!shape.needs_whole_tiles && !crowded && token_tiles * product.tile_parts < tuning.wanted_groups &&
+         product.threads >= 2 * fewest_threads) {
+    product.tile_parts *= 2;
+    product.threads /= 2;
+  }
   const int block_bytes = tiles * matrix.format.bits * 4;
   // The largest workgroups leave each thread few registers. Those of a gated product for experts or for
   // several tokens all run at once only if they take few.
   int bytes_in_flight =
       product.threads > 512 ? std::min(tuning.bytes_in_flight, 128) : tuning.bytes_in_flight;
   if (shape.gated && (shape.chosen > 0 || product.tokens > 1)) bytes_in_flight /= 2;
-  product.batch = largest_divisor(ceil_div(block_count(matrix), product.segments),
-                                  bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1));
+  product.batch =
+      largest_divisor(ceil_div(block_count(matrix), product.segments),
+                      std::min(bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1), 4 / tiles));
+  // With several tokens, it pays only if other workgroups run while one waits.
+  product.fenced = product.tokens == 1 || product.segments <= 8;
   return product;
+}
+
+int64_t tile_groups(const DecodeProduct& product, int64_t tiles) {
+  return ceil_div(tiles, product.pairing == Pairing::next_tile ? 2 : 1);
+}
+
+int64_t bundle_totals_bytes(const DecodeProduct& product, int rows, int64_t tiles) {
+  if (product.column_parts == 1) return 0;
+  return tile_groups(product, tiles) * product.column_parts * rows * kTotalsBytes;
 }
 
 int prefill_spans(const Matrix& matrix, bool gated) {
@@ -144,12 +177,16 @@ DecodeAttention schedule_decode_attention(const graph::KvState& state, int group
   const int threads = state.head_size > 256 && abilities.most_threads >= 512 ? 512 : 256;
   const int quads = state.head_size / 4;
   const int parts = std::min<int>(std::bit_floor<unsigned>(threads / quads), kSplitKeys / 4);
-  const int head_bytes = (1 + parts) * quads * 16 + (threads + kSplitKeys) * 4 + 20;
+  const int stored_parts = abilities.subgroup % (2 * quads) == 0 ? parts / 2 : parts;
+  const int head_bytes = quads * 16 + std::max(stored_parts * quads * 16, threads * 4) + kSplitKeys * 4 + 20;
   const int scale_bytes =
       KvFormat::of(state).is_quantized() ? state.head_size / kKvGroupSize * (kSplitKeys + 4) * 4 : 4;
-  const int heads = largest_divisor(
-      group, std::min(tuning.split_heads, (abilities.shared_bytes - scale_bytes) / head_bytes));
-  return {.threads = threads, .heads = heads, .parts = parts};
+  const int shared_bytes = std::max(abilities.shared_bytes / 2, 24 * 1024);  // for two workgroups
+  const int heads =
+      largest_divisor(group, std::min(tuning.split_heads, (shared_bytes - scale_bytes) / head_bytes));
+  // Four heads at once take so many registers that a second workgroup does not fit.
+  const int unrolled_heads = heads > 4 ? 1 : largest_divisor(heads, 3);
+  return {.threads = threads, .heads = heads, .unrolled_heads = unrolled_heads, .parts = parts};
 }
 
 int prefill_attention_subgroups(const Abilities& abilities, const Tuning& tuning) {

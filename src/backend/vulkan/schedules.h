@@ -25,6 +25,7 @@ struct ProductShape {
   // For a stack of experts: how many there are, and how many of them a token uses.
   int experts = 1;
   int chosen = 0;
+  bool needs_whole_tiles = true;  // in a workgroup, as it does to quantize its result
 };
 
 struct DecodeProduct {
@@ -32,14 +33,22 @@ struct DecodeProduct {
   int bundle;
   int threads;
   int tokens;
-  int thread_rows = 1;  // of each tile
-  int batch;            // blocks loaded at once
+  int thread_rows = 1;   // of each tile
+  int tile_parts = 1;    // workgroups that share a tile
+  int column_parts = 1;  // on the matrix units: workgroups that take a bundle each
+  int batch;             // blocks loaded at once
+  bool fenced;           // whether a barrier follows those loads
   Pairing pairing;
   bool on_matrix_units;
 };
 
 DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const Abilities& abilities,
                                       const Tuning& tuning);
+
+// Workgroups for so many tiles, before they are cut into parts.
+int64_t tile_groups(const DecodeProduct& product, int64_t tiles);
+// Scratch memory for so many rows and tiles, as in decode_totals.glsl.
+int64_t bundle_totals_bytes(const DecodeProduct& product, int rows, int64_t tiles);
 
 struct PrefillProduct {
   int threads;
@@ -63,6 +72,7 @@ int64_t most_slots(int64_t pairs, int experts, const Abilities& abilities);
 struct DecodeAttention {
   int threads;
   int heads;
+  int unrolled_heads;
   int parts;  // of the threads, each with a head's worth: they share out the values, and later the splits
 };
 

@@ -9,7 +9,6 @@ namespace scoria::vulkan {
 namespace {
 
 constexpr int kMostSplitGroups = 8192;  // decode attention loops over further splits
-constexpr int kMostUnrolledHeads = 4;
 
 class AttentionStages {
  public:
@@ -58,8 +57,7 @@ class AttentionStages {
     const int head_groups = query_heads_ / shape.heads;
     const int groups = std::min(context_.tuning.split_groups * list_.rows, kMostSplitGroups);
     add_attention({kernel(Shader::attention_decode, shape.threads, appends)
-                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0,
-                                   shape.heads > kMostUnrolledHeads ? 1 : shape.heads}),
+                       .set(kOwn, {shape.heads, shape.parts, appends ? list_.rows : 0, shape.unrolled_heads}),
                    arguments, head_groups,
                    std::min(ceil_div(groups, head_groups), context_.layout.limits.records[splits])});
 

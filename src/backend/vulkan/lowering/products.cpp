@@ -6,6 +6,8 @@
 namespace scoria::vulkan {
 namespace {
 
+constexpr int kFinishingThreads = 128;  // of add_bundles.comp
+
 ProductShape shape_of(const graph::Linear& op) {
   return {.matrix = *op.weight, .gated = op.gate.has_value()};
 }
@@ -56,18 +58,42 @@ std::vector<Dispatch> gating_product(const StageList& list, const graph::Linear&
   return dispatches;
 }
 
-std::vector<Dispatch> decode_product(StageList& list, const graph::Linear& op) {
+void add_product(StageList& list, const graph::Linear& op, std::vector<Dispatch> dispatches) {
+  const Matrix& matrix = *op.weight;
+  list.add_product(
+      {.name = formatted("{} {}x{}", op.gate ? "gated_linear" : "linear", matrix.rows, matrix.columns),
+       .dispatches = std::move(dispatches),
+       .weight_bytes = matrix.stored_bytes() * (op.gate ? 2 : 1)});
+}
+
+void add_decode_product(StageList& list, const graph::Linear& op) {
   LinearDecodeArguments shared{.operand = list.decode_operand_of(op.input, op.input_norm, *op.weight),
                                .epsilon = StageList::epsilon(op.input_norm)};
+  ProductShape shape = shape_of(op);
+  shape.needs_whole_tiles = list.operand_from(op.output) == Operand::int8;
   const DecodeProduct schedule =
-      schedule_decode_product(shape_of(op), list.rows, list.context.abilities, list.context.tuning);
-  Kernel kernel = decode_kernel(list, shape_of(op), schedule, op.input_norm.has_value());
+      schedule_decode_product(shape, list.rows, list.context.abilities, list.context.tuning);
+  Kernel kernel = decode_kernel(list, shape, schedule, op.input_norm.has_value());
   if (op.gate) kernel.set(kVariant, {number(op.gate->activation)});
+  const auto dispatches = [&](int groups_z) {
+    return for_each_piece(list, op, shared, [&](const LinearDecodeArguments& arguments) {
+      return Dispatch(kernel, arguments, list.rows / schedule.tokens,
+                      tile_groups(schedule, arguments.tiles) * schedule.tile_parts, groups_z);
+    });
+  };
+  if (schedule.column_parts == 1) {
+    shared.result = list.result_for(op.output, kernel);
+    add_product(list, op, dispatches(1));
+    return;
+  }
+  shared.bundle_totals = list.scratch(kBundleTotals);
+  list.start_after_last_stage();  // which may read the same scratch memory
+  add_product(list, op, dispatches(schedule.column_parts));
+  kernel.shader = Shader::add_bundles;
+  kernel.set(kThreads, {kFinishingThreads, kFinishingThreads});
   shared.result = list.result_for(op.output, kernel);
-  return for_each_piece(list, op, shared, [&](const LinearDecodeArguments& arguments) {
-    return Dispatch(kernel, arguments, list.rows / schedule.tokens,
-                    ceil_div(arguments.tiles, schedule.pairing == Pairing::next_tile ? 2 : 1));
-  });
+  const int quads = schedule.tokens * (op.gate ? 1 : 2) * kTileRows / 4;
+  list.add({.name = "add_bundles", .dispatches = dispatches(quads / kFinishingThreads)});
 }
 
 std::vector<Dispatch> prefill_product(StageList& list, const graph::Linear& op) {
@@ -118,7 +144,8 @@ Kernel decode_kernel(const StageList& list, const ProductShape& shape, const Dec
                   number(schedule.pairing), normed, schedule.segments, schedule.bundle, list.rows == 1,
                   schedule.on_matrix_units ? abilities.fragment : 0,
                   schedule.on_matrix_units ? abilities.byte_depth : 0})
-      .set(kThreadRows, {schedule.thread_rows});
+      .set(kSharing, {schedule.on_matrix_units ? schedule.column_parts > 1 : schedule.thread_rows,
+                      schedule.tile_parts, schedule.fenced});
 }
 
 Kernel prefill_kernel(const StageList& list, const ProductShape& shape, const PrefillProduct& schedule) {
@@ -129,16 +156,15 @@ Kernel prefill_kernel(const StageList& list, const ProductShape& shape, const Pr
 }
 
 void lower(StageList& list, const graph::Linear& op) {
-  const Matrix& matrix = *op.weight;
-  Stage stage{.name = formatted("{} {}x{}", op.gate ? "gated_linear" : "linear", matrix.rows, matrix.columns),
-              .dispatches = list.family == Family::prefill ? prefill_product(list, op)
-                            : list.is_gating(op)           ? gating_product(list, op)
-                                                           : decode_product(list, op),
-              .weight_bytes = matrix.stored_bytes() * (op.gate ? 2 : 1)};
-  list.add_product(std::move(stage));
-  if (const int spans = prefill_spans(matrix, op.gate.has_value());
-      list.family == Family::prefill && spans > 1)
-    add_spans(list, op, spans);
+  if (list.family == Family::prefill) {
+    add_product(list, op, prefill_product(list, op));
+    if (const int spans = prefill_spans(*op.weight, op.gate.has_value()); spans > 1)
+      add_spans(list, op, spans);
+  } else if (list.is_gating(op)) {
+    add_product(list, op, gating_product(list, op));
+  } else {
+    add_decode_product(list, op);
+  }
 }
 
 }  // namespace scoria::vulkan

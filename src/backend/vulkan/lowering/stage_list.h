@@ -56,6 +56,7 @@ class StageList {
   // An operation that joins a wave runs its first stage side by side with the last one, where scratch memory
   // allows.
   void begin_operation(bool joins_wave) { may_join_ = joins_wave; }
+  void start_after_last_stage() { may_join_ = false; }
   void end_operation(Value output) { ready_from_[index(output)] = std::ssize(stages); }
 
   void add(Stage stage);
@@ -70,6 +71,11 @@ class StageList {
   // Whether only routers and gates read the product's result.
   bool is_gating(const graph::Linear& op) const {
     return !op.gate && !op.residual && !has_other_readers_[index(op.output)];
+  }
+
+  // The form in which the first decode product that reads the value wants it.
+  Operand operand_from(Value value) const {
+    return wishes_[index(value)] ? wishes_[index(value)]->form : Operand::none;
   }
 
   // Where `kernel` writes `output`. If a decode product reads it, the kernel prepares that one's operand too.

@@ -22,6 +22,9 @@ const uint PART_KEYS = SPLIT / VALUE_PARTS;
 const uint PART_PAGES = (PART_KEYS + PAGE_TOKENS - 1) / PAGE_TOKENS;
 const uint QUADS = HEADS * HEAD_QUADS;
 const uint APPENDERS = THREADS / HEAD_QUADS;  // keys that are written at once
+const uint JOINED_PARTS = SUBGROUP % (2 * HEAD_QUADS) == 0 ? 2 : 1;  // that a subgroup adds up by itself
+const uint SCORES = KEY_PARTS * HEADS * SPLIT;
+const uint PART_SUMS = VALUE_PARTS / JOINED_PARTS * QUADS * 4;
 const bool LATE_VALUES = HEAD_SIZE > 256;  // registers cannot hold them beside the keys
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Split {
@@ -41,11 +44,12 @@ layout(push_constant) uniform Arguments {
 };
 
 shared vec4 queries[QUADS];
-shared float scores[KEY_PARTS * HEADS * SPLIT];
 shared vec4 weights[HEADS * SPLIT / 4];
 shared float largest_scores[HEADS];
 shared float weight_totals[HEADS * 4];
-shared vec4 part_sums[VALUE_PARTS * QUADS];
+// First the scores, then the parts' sums. They share their memory so that two workgroups fit beside each other.
+shared float scores[SCORES > PART_SUMS ? SCORES : PART_SUMS];
+#define part_sums scores
 
 #include "decode_quantized.glsl"
 
@@ -102,7 +106,12 @@ void sum_values(uint part, uint quad, uint first_head, uvec2 values[PART_KEYS]) 
       UNROLLED for (uint k = 0; k < 4; ++k) sums[h] = fma(vec4(factors[k]), four[k], sums[h]);
     }
   }
-  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) part_sums[part * QUADS + (first_head + h) * HEAD_QUADS + quad] = sums[h];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) {
+    if (JOINED_PARTS == 2) sums[h] += subgroupShuffleXor(sums[h], HEAD_QUADS);
+    if (part % JOINED_PARTS != 0) continue;
+    const uint at = (part / JOINED_PARTS * QUADS + (first_head + h) * HEAD_QUADS + quad) * 4;
+    UNROLLED for (uint i = 0; i < 4; ++i) part_sums[at + i] = sums[h][i];
+  }
 }
 
 void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNKS]) {
@@ -112,7 +121,7 @@ void load_keys(uint thread, Address page, uint kv_head, out uvec4 keys[KEY_CHUNK
   }
   const Address first = keys_in(page, heads.layer_offset, kv_head) +
                         (thread / SPLIT * KEY_CHUNKS * PAGE_TOKENS + thread % PAGE_TOKENS) * 16;
-  UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Cached16(first + i * PAGE_TOKENS * 16).value;
+  UNROLLED for (uint i = 0; i < KEY_CHUNKS; ++i) keys[i] = Fenced16(first + i * PAGE_TOKENS * 16).value;
 }
 
 void load_values(uint thread, Address pages[PART_PAGES], uint kv_head, uint part, out uvec2 values[PART_KEYS]) {
@@ -123,7 +132,7 @@ void load_values(uint thread, Address pages[PART_PAGES], uint kv_head, uint part
   const uint first = KEY_BYTES + (part * PART_KEYS % PAGE_TOKENS * HEAD_QUADS + thread % HEAD_QUADS) * 8;
   UNROLLED for (uint i = 0; i < PART_KEYS; ++i) {
     const Address mine = keys_in(pages[i / PAGE_TOKENS], heads.layer_offset, kv_head) + first;
-    values[i] = Cached8(mine + i % PAGE_TOKENS * HEAD_QUADS * 8).value;
+    values[i] = Fenced8(mine + i % PAGE_TOKENS * HEAD_QUADS * 8).value;
   }
 }
 
@@ -131,7 +140,10 @@ void write_partial(uint id, uint item) {
   const uint head = item / HEAD_QUADS;
   const Address partial = partial_address(partials, id, gl_WorkGroupID.x * HEADS + head);
   precise vec4 sums = vec4(0);
-  UNROLLED for (uint part = 0; part < VALUE_PARTS; ++part) sums += part_sums[part * QUADS + item];
+  UNROLLED for (uint part = 0; part < VALUE_PARTS / JOINED_PARTS; ++part) {
+    const uint at = (part * QUADS + item) * 4;
+    sums += vec4(part_sums[at], part_sums[at + 1], part_sums[at + 2], part_sums[at + 3]);
+  }
   store_quad(partial, item % HEAD_QUADS, sums);
   if (item % HEAD_QUADS != 0) return;
   precise float total = 0;

@@ -36,6 +36,11 @@ layout(buffer_reference, buffer_reference_align = 16) restrict writeonly buffer 
 layout(buffer_reference, buffer_reference_align = 8) restrict writeonly buffer Out8 { uvec2 value; };
 layout(buffer_reference, buffer_reference_align = 4) restrict writeonly buffer Out4 { uint value; };
 
+// Loads through these stay on their side of a barrier. Compilers move the others down to their first use.
+layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Fenced16 { uvec4 value; };
+layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer Fenced8 { uvec2 value; };
+layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer Fenced4 { uint value; };
+
 // A quad is four consecutive floats of a row.
 vec4 load_quad(Address row, uint quad) { return uintBitsToFloat(In16(row + quad * 16).value); }
 void store_quad(Address row, uint quad, vec4 value) { Out16(row + quad * 16).value = floatBitsToUint(value); }
@@ -82,8 +87,9 @@ uint rank_of(float value) {
   return bits >> 31 != 0 ? ~bits : bits | 0x80000000u;
 }
 
-// Unlike gl_LocalInvocationIndex, this is certain to count along a subgroup's lanes.
-uint thread_index() { return gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID; }
+// Unlike gl_LocalInvocationIndex, this is certain to count along a subgroup's lanes. The remainder changes nothing,
+// but tells the compiler how often a loop over the threads can run.
+uint thread_index() { return (gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID) % THREADS; }
 
 // Sums are spelled out and `precise`, so that every variant of a kernel rounds alike.
 float add_products(vec4 a, vec4 b, float sum) {

@@ -1,8 +1,8 @@
 // What the two kernels of the decode family's product share. They give the same bits.
 //
 // The sum: columns are cut into SEGMENTS runs of blocks, by the matrix's shape alone. A run is added up block by
-// block from zero. Each BUNDLE of runs is added in order, and then the bundles. The other constants change the
-// schedule and not a bit of the result.
+// block from zero. Each BUNDLE of runs is added in order, and then the bundles. So is the norm's sum of squares.
+// The other constants change the schedule and not a bit of the result.
 
 const uint SINGLE = 0, NEXT_TILE = 1, GATED = 2;  // what second tile a thread takes
 
@@ -31,12 +31,18 @@ layout(push_constant) uniform Arguments {
   uint first_tile;  // of this piece of the matrix
   uint tiles;
   float epsilon;
-  Address gate_bias;  // or 0; this and the rest are for experts
+  Address gate_bias;  // or 0; this and the next two are for experts
   Address routes;
   uint routes_stride;
+  Address bundle_totals;  // of decode_totals.glsl
 };
 
+// `number`, hidden from the compiler. A loop that ends at it stays a loop.
+uint opaque(uint number) { return number + (first_tile >> 31); }
+
 const uint RUN = (BLOCKS + SEGMENTS - 1) / SEGMENTS;
+const uint TILES = PAIRING == SINGLE ? 1 : 2;
 const uint OUTPUT_TILES = PAIRING == NEXT_TILE ? 2 : 1;
-const uint RECORD = OPERAND == OPERAND_INT8 ? INT8_RECORD : FLOAT_RECORD;
-const uint OPERAND_STRIDE = BLOCKS * RECORD;
+const uint NUMBER_BYTES = OPERAND == OPERAND_INT8 ? 32 : 128;  // of a block of the operand
+const uint SUMMARIES = BLOCKS * NUMBER_BYTES;                  // where they begin in its row
+const uint OPERAND_STRIDE = SUMMARIES + BLOCKS * SUMMARY_BYTES;

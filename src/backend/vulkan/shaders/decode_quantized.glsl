@@ -23,10 +23,10 @@ void load_key_groups(uint thread, Address page, uint kv_head) {
   UNROLLED for (uint i = 0; i < PART_GROUPS; ++i) {
     const uint group = min(group_of(thread, i), GROUPS - 1);
     const Address first = keys + key_word_at(token, word_of(8 * group, KEY_BITS));
-    key_groups[i].words[0] = Cached16(first).value;
-    if (KEY_BITS == 8) key_groups[i].words[1] = Cached16(first + PAGE_TOKENS * 16).value;
-    if (KEY_BITS == 5) key_groups[i].fifth_bits = Cached4(keys + fifth_bits_at(token, group)).value;
-    key_groups[i].scales = Cached4(keys + scales_at(token, group)).value;
+    key_groups[i].words[0] = Fenced16(first).value;
+    if (KEY_BITS == 8) key_groups[i].words[1] = Fenced16(first + PAGE_TOKENS * 16).value;
+    if (KEY_BITS == 5) key_groups[i].fifth_bits = Fenced4(keys + fifth_bits_at(token, group)).value;
+    key_groups[i].scales = Fenced4(keys + scales_at(token, group)).value;
   }
 }
 
@@ -34,7 +34,7 @@ void load_value_words(uint thread, Address pages[PART_PAGES], uint kv_head, uint
   const uint first = value_word_at(part * PART_KEYS % PAGE_TOKENS, word_of(thread % HEAD_QUADS, VALUE_BITS));
   UNROLLED for (uint i = 0; i < PART_KEYS; i += 4) {
     const Address mine = keys_in(pages[i / PAGE_TOKENS], heads.layer_offset, kv_head) + first;
-    value_words[i / 4] = Cached16(mine + i % PAGE_TOKENS * VALUE_WORDS * 4).value;
+    value_words[i / 4] = Fenced16(mine + i % PAGE_TOKENS * VALUE_WORDS * 4).value;
   }
 }
 

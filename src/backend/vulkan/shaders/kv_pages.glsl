@@ -76,11 +76,6 @@ vec4 load_value_quad(Address keys, uint token, uint quad) {
   return code_numbers(value_codes(word, quad), VALUE_BITS) * unpackHalf2x16(In4(keys + scales_at(token, quad / 8)).value).y;
 }
 
-// The decode kernel reads these in the workgroup that wrote them.
-layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer Cached4 { uint value; };
-layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer Cached8 { uvec2 value; };
-layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Cached16 { uvec4 value; };
-
 // A quad's codes, and its group's scale as an f16. An octet calls this and the next two together.
 uvec2 quantized(vec4 value, uint bits) {
   const float reach = float(1 << (bits - 1));
@@ -96,22 +91,23 @@ uvec2 quantized(vec4 value, uint bits) {
 
 void store_codes(Address word, uint codes, uint bits, uint quad) {
   if (bits != 8) codes = (codes & 0x0F0F0F0Fu) | (subgroupShuffleXor(codes, 1) & 0x0F0F0F0Fu) << 4;
-  if (bits == 8 || quad % 2 == 0) Cached4(word).value = codes;
+  if (bits == 8 || quad % 2 == 0) Fenced4(word).value = codes;
 }
 
+// The decode kernel reads these in the workgroup that wrote them.
 void store_in_page(Address keys, uint token, uint quad, vec4 key, vec4 value) {
   if (!QUANTIZED) {
-    Cached8(keys + ((quad / 2 * PAGE_TOKENS + token) * 16 + quad % 2 * 8)).value = pack_halves(key);
-    Cached8(keys + (KEY_BYTES + (token * HEAD_QUADS + quad) * 8)).value = pack_halves(value);
+    Fenced8(keys + ((quad / 2 * PAGE_TOKENS + token) * 16 + quad % 2 * 8)).value = pack_halves(key);
+    Fenced8(keys + (KEY_BYTES + (token * HEAD_QUADS + quad) * 8)).value = pack_halves(value);
     return;
   }
   const uvec2 key_group = quantized(mixed(key, quad), KEY_BITS);
   const uvec2 value_group = quantized(mixed(value, quad), VALUE_BITS);
   store_codes(keys + key_word_at(token, word_of(quad, KEY_BITS)), key_group.x, KEY_BITS, quad);
   store_codes(keys + value_word_at(token, word_of(quad, VALUE_BITS)), value_group.x, VALUE_BITS, quad);
-  if (quad % 8 == 0) Cached4(keys + scales_at(token, quad / 8)).value = key_group.y | value_group.y << 16;
+  if (quad % 8 == 0) Fenced4(keys + scales_at(token, quad / 8)).value = key_group.y | value_group.y << 16;
   if (KEY_BITS != 5) return;
   uint fifth_bits = (key_group.x >> 4 & 0x01010101u) << (quad % 8);
   UNROLLED for (uint lane = 1; lane < 8; lane *= 2) fifth_bits |= subgroupShuffleXor(fifth_bits, lane);
-  if (quad % 8 == 0) Cached4(keys + fifth_bits_at(token, quad / 8)).value = fifth_bits;
+  if (quad % 8 == 0) Fenced4(keys + fifth_bits_at(token, quad / 8)).value = fifth_bits;
 }

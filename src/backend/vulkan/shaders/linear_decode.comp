@@ -3,6 +3,7 @@
 // A crew of threads adds up one run, each for THREAD_ROWS rows of each tile. With few tokens each run has its own crew;
 // with many, a crew takes a whole bundle.
 #extension GL_EXT_integer_dot_product : require
+#define FENCES_WEIGHTS
 #include "base.glsl"
 #include "activations.glsl"
 #include "result.glsl"
@@ -11,21 +12,27 @@
 
 // A thread's rows share its loads of the operand, which grow with the number of tokens.
 layout(constant_id = 23) const uint THREAD_ROWS = 1;
+// So many workgroups share the rows of a tile, if a matrix has too few tiles to fill the device.
+layout(constant_id = 24) const uint TILE_PARTS = 1;
+// Whether a barrier follows a batch's loads. To save registers, NVIDIA's compiler otherwise has as few as one in flight.
+layout(constant_id = 25) const bool FENCED = false;
 
-const uint CREW_THREADS = 32 / THREAD_ROWS;
+const uint PART_ROWS = 32 / TILE_PARTS;
+const uint PART_QUADS = PART_ROWS / 4;
+const uint CREW_THREADS = PART_ROWS / THREAD_ROWS;
 const uint CREWS = THREADS / CREW_THREADS;
 const uint CREW_RUNS = SEGMENTS / CREWS;  // 1 or BUNDLE
 const bool RAGGED = RUN * SEGMENTS != BLOCKS;
 const uint TOKEN_ROWS = CHOSEN > 0 ? CHOSEN : 1;
-const uint TILES = PAIRING == SINGLE ? 1 : 2;
 const uint ROWS = TILES * THREAD_ROWS;  // of a thread; row m is CREW_THREADS * m after its first
 
-shared float run_sums[CREWS * TOKENS * TILES * 32];
+shared float run_sums[CREWS * TOKENS * TILES * PART_ROWS];
 shared float run_squares[SEGMENTS * TOKENS];
 
 float sums[TOKENS * ROWS];
 float own_squares;  // of one token
 Block blocks[BATCH * ROWS];
+uint touched = 0;
 
 // For one token, making signed bytes costs more than the product. This multiplies each sign's magnitudes apart.
 int e2m1_product(uvec4 words, uvec4 bytes[2]) {
@@ -41,7 +48,7 @@ int e2m1_product(uvec4 words, uvec4 bytes[2]) {
   return by_sign.x - by_sign.y;
 }
 
-void add_integer_block(uint batched, Address records) {
+void add_integer_block(uint batched, Address numbers, Address summary) {
   uint codes[ROWS][8];
   vec2 scales[ROWS];
   UNROLLED for (uint m = 0; m < ROWS; ++m) {
@@ -49,9 +56,8 @@ void add_integer_block(uint batched, Address records) {
     UNROLLED for (uint quad = 0; quad < 8; ++quad) codes[m][quad] = code_quad(blocks[batched * ROWS + m], quad);
   }
   UNROLLED for (uint t = 0; t < TOKENS; ++t) {
-    const Address record = records + t * OPERAND_STRIDE;
-    const uvec4 bytes[2] = {In16(record).value, In16(record + 16).value};
-    const vec2 scale_and_sum = uintBitsToFloat(In8(record + 32).value);
+    const uvec4 bytes[2] = {In16(numbers + t * OPERAND_STRIDE).value, In16(numbers + t * OPERAND_STRIDE + 16).value};
+    const vec2 scale_and_sum = uintBitsToFloat(In8(summary + t * OPERAND_STRIDE).value);
     UNROLLED for (uint m = 0; m < ROWS; ++m) {
       int exact = 0;
       if (ENCODING == MXFP4 && TOKENS == 1) {
@@ -68,43 +74,60 @@ void add_integer_block(uint batched, Address records) {
   }
 }
 
-void add_float_block(uint batched, Address records) {
+void add_float_block(uint batched, Address numbers) {
   UNROLLED for (uint quad = 0; quad < 8; ++quad) {
     vec4 values[ROWS];
     UNROLLED for (uint m = 0; m < ROWS; ++m) values[m] = weight_quad(blocks[batched * ROWS + m], quad);
     UNROLLED for (uint t = 0; t < TOKENS; ++t) {
-      const vec4 inputs = load_quad(records + t * OPERAND_STRIDE, quad);
+      const vec4 four = load_quad(numbers + t * OPERAND_STRIDE, quad);
       UNROLLED for (uint m = 0; m < ROWS; ++m) {
-        sums[t * ROWS + m] = add_products(values[m], inputs, sums[t * ROWS + m]);
+        sums[t * ROWS + m] = add_products(values[m], four, sums[t * ROWS + m]);
       }
     }
   }
 }
 
-void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint segment, Address records) {
+// Reads one word in every 32 bytes of a batch's operand, so that it travels to the cache beside the weights.
+void touch_operand(uint lane, uint start, Address inputs) {
+  const uint in_numbers = BATCH * NUMBER_BYTES / 32;
+  const uint spots = in_numbers + BATCH / 2 + 1;
+  UNROLLED for (uint first = 0; first < TOKENS * spots; first += CREW_THREADS) {
+    const uint item = min(first + lane, TOKENS * spots - 1);
+    const uint spot = item % spots;
+    const uint offset = spot < in_numbers ? start * NUMBER_BYTES + spot * 32
+                                          : SUMMARIES + (start + min((spot - in_numbers) * 2, BATCH - 1)) * SUMMARY_BYTES;
+    touched |= Fenced4(inputs + (item / spots * OPERAND_STRIDE + (RAGGED ? min(offset, OPERAND_STRIDE - 4) : offset))).value;
+  }
+}
+
+void add_run(Address matrix, Address gate_matrix, uint tile, uint lane, uint segment, Address inputs) {
   const Address first = row_address(matrix, TILE_BYTES, tile);
   const Address second = PAIRING == GATED ? row_address(gate_matrix, TILE_BYTES, tile)
                                           : row_address(matrix, TILE_BYTES, min(tile + 1, tiles - 1));
+  const uint own_row = gl_WorkGroupID.y % TILE_PARTS * PART_ROWS + lane;
   UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) sums[i] = 0;
   own_squares = 0;
-  [[dont_unroll]] for (uint done = 0; done < RUN; done += BATCH) {
+  [[dont_unroll]] for (uint done = 0; done < (RUN > BATCH ? opaque(RUN) : RUN); done += BATCH) {
     const uint start = segment * RUN + done;
     UNROLLED for (uint i = 0; i < BATCH; ++i) {
       const uint block = RAGGED ? min(start + i, BLOCKS - 1) : start + i;
       UNROLLED for (uint m = 0; m < ROWS; ++m) {
-        blocks[i * ROWS + m] = load_block(m < THREAD_ROWS ? first : second, lane + m % THREAD_ROWS * CREW_THREADS, block);
+        blocks[i * ROWS + m] = load_block(m < THREAD_ROWS ? first : second, own_row + m % THREAD_ROWS * CREW_THREADS, block);
       }
     }
-    const Address record = records + start * RECORD;
+    if (FENCED || TOKENS <= 4) touch_operand(lane, start, inputs);
+    if (FENCED) barrier();
+    const Address numbers = inputs + start * NUMBER_BYTES;
+    const Address summaries = inputs + SUMMARIES + start * SUMMARY_BYTES;
     UNROLLED for (uint i = 0; i < BATCH; ++i) {
       if (RAGGED && start + i >= BLOCKS) continue;
       if (OPERAND == OPERAND_INT8) {
-        add_integer_block(i, record + i * RECORD);
+        add_integer_block(i, numbers + i * NUMBER_BYTES, summaries + i * SUMMARY_BYTES);
       } else {
-        add_float_block(i, record + i * RECORD);
+        add_float_block(i, numbers + i * NUMBER_BYTES);
       }
       if (!NORMED) continue;
-      precise float squares = own_squares + load_float(record + (lane % TOKENS * OPERAND_STRIDE + i * RECORD), RECORD / 4 - 2);
+      precise float squares = own_squares + squares_in(summaries + (lane % TOKENS * OPERAND_STRIDE + i * SUMMARY_BYTES), OPERAND);
       own_squares = squares;
     }
   }
@@ -115,13 +138,23 @@ vec4 total(uint token, uint m, uint quad, float scale) {
   UNROLLED for (uint first = 0; first < CREWS; first += BUNDLE / CREW_RUNS) {
     precise vec4 bundle;
     UNROLLED for (uint i = 0; i < BUNDLE / CREW_RUNS; ++i) {
-      const uint at = (((first + i) * TOKENS + token) * TILES + m) * 32 + quad * 4;
+      const uint at = (((first + i) * TOKENS + token) * TILES + m) * PART_ROWS + quad * 4;
       const vec4 run = vec4(run_sums[at], run_sums[at + 1], run_sums[at + 2], run_sums[at + 3]);
       bundle = i == 0 ? run : bundle + run;
     }
     sum += bundle;
   }
   sum *= scale;
+  return sum;
+}
+
+float total_squares(uint token) {
+  precise float sum = 0;
+  UNROLLED for (uint first = 0; first < SEGMENTS; first += BUNDLE) {
+    precise float bundle = run_squares[first * TOKENS + token];
+    UNROLLED for (uint i = 1; i < BUNDLE; ++i) bundle += run_squares[(first + i) * TOKENS + token];
+    sum += bundle;
+  }
   return sum;
 }
 
@@ -132,8 +165,8 @@ void main() {
   const uint thread = thread_index();
   const uint lane = thread % CREW_THREADS;
   const uint crew = thread / CREW_THREADS;
-  const uint tile = gl_WorkGroupID.y * OUTPUT_TILES;
-  const Address records = row_address(operand, OPERAND_STRIDE, OPERAND_BY_PAIR ? first_row : first_row / TOKEN_ROWS);
+  const uint tile = gl_WorkGroupID.y / TILE_PARTS * OUTPUT_TILES;
+  const Address inputs = row_address(operand, OPERAND_STRIDE, OPERAND_BY_PAIR ? first_row : first_row / TOKEN_ROWS);
   uint expert = 0;
   Address matrix = weights;
   Address gate_matrix = gate_weights;
@@ -143,10 +176,10 @@ void main() {
     if (PAIRING == GATED) gate_matrix = InAddress(gate_weights + expert * 8).value;
   }
 
-  // An octet finishes one tile for one token. What it needs then is requested now, ahead of the weights.
-  const uint token = thread / 8 / OUTPUT_TILES;
-  const uint m = thread / 8 % OUTPUT_TILES;
-  const uint quad = (first_tile + tile + m) * 8 + thread % 8;
+  // A thread finishes one quad for one token. What it needs then is requested now, ahead of the weights.
+  const uint token = thread / PART_QUADS / OUTPUT_TILES;
+  const uint m = thread / PART_QUADS % OUTPUT_TILES;
+  const uint quad = (first_tile + tile + m) * 8 + gl_WorkGroupID.y % TILE_PARTS * PART_QUADS + thread % PART_QUADS;
   const bool finishes = token < TOKENS && tile + m < tiles;
   vec4 bias_quad = vec4(0);
   vec4 gate_bias_quad = vec4(0);
@@ -161,7 +194,7 @@ void main() {
 
   [[dont_unroll]] for (uint run = 0; run < CREW_RUNS; ++run) {
     const uint segment = crew * CREW_RUNS + run;
-    add_run(matrix, gate_matrix, tile, lane, segment, records);
+    add_run(matrix, gate_matrix, tile, lane, segment, inputs);
     if (NORMED && lane < TOKENS) run_squares[segment * TOKENS + lane] = own_squares;
     UNROLLED for (uint i = 0; i < TOKENS * ROWS; ++i) {
       const uint at = (crew * TOKENS * ROWS + i) * CREW_THREADS + lane;
@@ -169,18 +202,14 @@ void main() {
       run_sums[at] = sum;
     }
   }
+  if ((touched & opaque(0)) != 0) run_sums[0] = 0;  // never, but it keeps those loads alive
   barrier();
   if (!finishes || first_row + token >= rows) return;
 
-  float scale = 1;
-  if (NORMED) {
-    precise float squares = 0;
-    UNROLLED for (uint s = 0; s < SEGMENTS; ++s) squares += run_squares[s * TOKENS + token];
-    scale = inverse_rms(squares, COLUMNS, epsilon);
-  }
-  precise vec4 value = total(token, m, thread % 8, scale) + bias_quad;
+  const float scale = NORMED ? inverse_rms(total_squares(token), COLUMNS, epsilon) : 1;
+  precise vec4 value = total(token, m, thread % PART_QUADS, scale) + bias_quad;
   if (PAIRING == GATED) {
-    precise vec4 gate = total(token, 1, thread % 8, scale);
+    precise vec4 gate = total(token, 1, thread % PART_QUADS, scale);
     if (CHOSEN > 0) gate += gate_bias_quad;
     value = gated(gate, value);
   }

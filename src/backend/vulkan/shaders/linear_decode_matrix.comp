@@ -1,7 +1,7 @@
 #version 460
 // The decode family's product for many rows of integer codes: TOKENS rows of the step and two tiles of the
 // matrix. The matrix units give each block's exact sum, and the float arithmetic around it is that of
-// linear_decode.comp, element by element.
+// linear_decode.comp, element by element. Shared memory stays under 24 KiB, so that two workgroups fit beside each other.
 #extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
 #extension GL_KHR_cooperative_matrix : require
 #define BULKY
@@ -10,9 +10,12 @@
 #include "result.glsl"
 #include "weights.glsl"
 #include "decode_product.glsl"
+#include "decode_totals.glsl"
 
 layout(constant_id = 18) const uint FRAGMENT = 16;
 layout(constant_id = 19) const uint FRAGMENT_DEPTH = 32;
+// Whether a workgroup takes only one bundle, since the matrix has too few tiles to fill the device.
+layout(constant_id = 23) const bool ONE_BUNDLE = false;
 
 #define Left coopmat<int8_t, gl_ScopeSubgroup, FRAGMENT, FRAGMENT_DEPTH, gl_MatrixUseA>
 #define Right coopmat<int8_t, gl_ScopeSubgroup, FRAGMENT_DEPTH, FRAGMENT, gl_MatrixUseB>
@@ -21,83 +24,121 @@ layout(constant_id = 19) const uint FRAGMENT_DEPTH = 32;
 #define BY_ROW gl_CooperativeMatrixLayoutRowMajor
 #define BY_COLUMN gl_CooperativeMatrixLayoutColumnMajor
 
-const uint STEP = THREADS / 64;  // blocks staged at once, one for each thread of a matrix row
-const uint ACROSS = 64 / FRAGMENT;
-const uint DOWN = TOKENS / FRAGMENT * ACROSS / (THREADS / SUBGROUP);  // fragments of a subgroup
-const uint PITCH = STEP * 8 + 4;                                      // words; staggers the banks
-const uint TOTALS_PITCH = 64 + 4;
+const uint ROWS = 64;
+const uint STEP = 4;  // blocks staged at once, BATCH of them by each thread of a matrix row
+const uint BUNDLE_BLOCKS = RUN * BUNDLE;
+const uint OWN_BLOCKS = ONE_BUNDLE ? BUNDLE_BLOCKS : RUN * SEGMENTS;
+const bool PADDED = RUN * SEGMENTS - BLOCKS + OWN_BLOCKS % STEP != 0;
+const uint SHARING = GROUP % 64 + BUNDLE_BLOCKS % 2 == 0 ? 2 : 1;  // blocks with one scale and bias
+// Of the operand, a thread stages so many half blocks and summaries at once.
+const uint HALVES = (2 * TOKENS * STEP + THREADS - 1) / THREADS;
+const uint OWN_SUMMARIES = (TOKENS * STEP + THREADS - 1) / THREADS;
 
-shared uint token_codes[TOKENS * PITCH];
-shared uint weight_codes[64 * PITCH];
-shared float token_factors[STEP * 3 * TOKENS];  // [block][scale, scaled sum, sum of squares][token]
-shared float weight_factors[STEP * 2 * 64];     // [block][scale, bias][matrix row]
-shared float totals[TOKENS * TOTALS_PITCH];
-shared float token_scales[TOKENS];
+// A subgroup's fragments.
+const uint FRAGMENTS = TOKENS / FRAGMENT * (ROWS / FRAGMENT) / (THREADS / SUBGROUP);
+const uint DOWN = (FRAGMENTS + 1) / 2 < TOKENS / FRAGMENT ? (FRAGMENTS + 1) / 2 : TOKENS / FRAGMENT;
+const uint ACROSS = FRAGMENTS / DOWN;
 
-uvec4 fetched_record[3];
-Block fetched_block;
-Sums run_sums[DOWN];
-Sums bundle_sums[DOWN];
-Sums sums[DOWN];
+// In words. These stagger the banks.
+const uint CODES_PITCH = STEP * 8 + 4;
+const uint FACTORS_PITCH = 3 * TOKENS + 8;
+const uint TOTALS_PITCH = TOTALS_QUADS * 4;
+const uint CODE_WORDS = (ROWS + TOKENS) * CODES_PITCH;
 
-uint own_first_token() { return gl_SubgroupID / ACROSS * DOWN * FRAGMENT; }
-uint own_first_row() { return gl_SubgroupID % ACROSS * FRAGMENT; }
+// The codes of the matrix's rows, then of the tokens. At the end, the totals.
+shared uint words[CODE_WORDS > TOKENS * TOTALS_PITCH ? CODE_WORDS : TOKENS * TOTALS_PITCH];
+shared float token_factors[STEP * FACTORS_PITCH];        // [block][scale, scaled sum, sum of squares][token]
+shared float weight_factors[STEP / SHARING * 2 * ROWS];  // [block][scale, bias][matrix row]
+
+Address own_tile;
+uvec4 fetched_halves[HALVES];
+vec4 fetched_summaries[OWN_SUMMARIES];
+Block fetched_blocks[BATCH];
+Sums run_sums[FRAGMENTS];
+Sums bundle_sums[FRAGMENTS];
+Sums sums[FRAGMENTS];
+float run_squares;  // of one token
+float bundle_squares;
+float squares;
+
+uint own_token(uint fragment) { return (gl_SubgroupID / (ROWS / FRAGMENT / ACROSS) * DOWN + fragment / ACROSS) * FRAGMENT; }
+uint own_row(uint fragment) { return (gl_SubgroupID % (ROWS / FRAGMENT / ACROSS) * ACROSS + fragment % ACROSS) * FRAGMENT; }
+
+// `block` counts from the workgroup's first.
+uint in_matrix(uint block) { return (ONE_BUNDLE ? gl_WorkGroupID.z * BUNDLE_BLOCKS : 0) + block; }
+bool is_padding(uint block) { return PADDED && (block >= OWN_BLOCKS || in_matrix(block) >= BLOCKS); }
+uint readable(uint block) { return PADDED ? min(in_matrix(block), BLOCKS - 1) : in_matrix(block); }
+
+// The token of a thread's piece `i` of the operand, when a token has so many. If threads are left over, they repeat others.
+uint token_of(uint thread, uint i, uint pieces) { return thread / pieces % TOKENS + i * (THREADS / pieces); }
 
 void fetch(uint thread, uint first_block) {
-  const uint token = gl_WorkGroupID.x * TOKENS + thread / STEP % TOKENS;
-  const Address record =
-      row_address(operand, OPERAND_STRIDE, token) + min(first_block + thread % STEP, BLOCKS - 1) * RECORD;
-  UNROLLED for (uint i = 0; i < 3; ++i) fetched_record[i] = In16(record + i * 16).value;
-  const bool second = thread % 64 >= 32;
-  const uint tile = min(gl_WorkGroupID.y * OUTPUT_TILES + (second ? OUTPUT_TILES - 1 : 0), tiles - 1);
-  fetched_block = load_block(row_address(second && PAIRING == GATED ? gate_weights : weights, TILE_BYTES, tile),
-                             thread % 32, min(first_block + thread / 64, BLOCKS - 1));
+  UNROLLED for (uint b = 0; b < BATCH; ++b) {
+    fetched_blocks[b] = load_block(own_tile, thread % 32, readable(first_block + thread / ROWS * BATCH + b));
+  }
+  const Address inputs = row_address(operand, TOKENS * OPERAND_STRIDE, gl_WorkGroupID.x);
+  const Address halves = inputs + (token_of(thread, 0, 2 * STEP) * OPERAND_STRIDE +
+                                   readable(first_block + thread / 2 % STEP) * NUMBER_BYTES + thread % 2 * 16);
+  UNROLLED for (uint i = 0; i < HALVES; ++i) fetched_halves[i] = In16(halves + token_of(0, i, 2 * STEP) * OPERAND_STRIDE).value;
+  const Address summaries = inputs + (token_of(thread, 0, STEP) * OPERAND_STRIDE + SUMMARIES +
+                                      readable(first_block + thread % STEP) * SUMMARY_BYTES);
+  UNROLLED for (uint i = 0; i < OWN_SUMMARIES; ++i) fetched_summaries[i] = load_quad(summaries + token_of(0, i, STEP) * OPERAND_STRIDE, 0);
 }
 
-void stash(uint thread) {
-  const uint token = thread / STEP;
-  if (token < TOKENS) {
-    UNROLLED for (uint i = 0; i < 8; ++i) {
-      token_codes[token * PITCH + thread % STEP * 8 + i] = fetched_record[i / 4][i % 4];
-    }
-    UNROLLED for (uint i = 0; i < 3; ++i) {
-      token_factors[(thread % STEP * 3 + i) * TOKENS + token] = uintBitsToFloat(fetched_record[2][i]);
-    }
+void stage(uint thread, uint first_block) {
+  UNROLLED for (uint b = 0; b < BATCH; ++b) {
+    const uint staged = thread / ROWS * BATCH + b;
+    UNROLLED for (uint i = 0; i < 8; ++i) words[thread % ROWS * CODES_PITCH + staged * 8 + i] = code_quad(fetched_blocks[b], i);
+    if (staged % SHARING != 0) continue;
+    const vec2 factors = scale_and_bias(fetched_blocks[b], 0);
+    UNROLLED for (uint i = 0; i < 2; ++i) weight_factors[(staged / SHARING * 2 + i) * ROWS + thread % ROWS] = factors[i];
   }
-  UNROLLED for (uint i = 0; i < 8; ++i) {
-    weight_codes[thread % 64 * PITCH + thread / 64 * 8 + i] = code_quad(fetched_block, i);
+  UNROLLED for (uint h = 0; h < HALVES; ++h) {
+    if (thread >= 2 * TOKENS * STEP) continue;
+    const uint at = (ROWS + token_of(thread, h, 2 * STEP)) * CODES_PITCH + thread % (2 * STEP) * 4;
+    UNROLLED for (uint i = 0; i < 4; ++i) words[at + i] = fetched_halves[h][i];
   }
-  const vec2 factors = scale_and_bias(fetched_block, 0);
-  UNROLLED for (uint i = 0; i < 2; ++i) weight_factors[(thread / 64 * 2 + i) * 64 + thread % 64] = factors[i];
+  UNROLLED for (uint s = 0; s < OWN_SUMMARIES; ++s) {
+    if (thread >= TOKENS * STEP) continue;
+    // Factors of zero leave the sums as they are.
+    const vec4 factors = is_padding(first_block + thread % STEP) ? vec4(0) : fetched_summaries[s];
+    const uint at = thread % STEP * FACTORS_PITCH + token_of(thread, s, STEP);
+    UNROLLED for (uint i = 0; i < (NORMED ? 3 : 2); ++i) token_factors[at + i * TOKENS] = factors[i];
+  }
 }
 
 // A stride of zero spreads one vector over a fragment.
-void add_block(uint staged) {
-  Sums scales;
-  Sums biases;
-  coopMatLoad(scales, weight_factors, staged * 2 * 64 + own_first_row(), 0, BY_ROW);
-  coopMatLoad(biases, weight_factors, (staged * 2 + 1) * 64 + own_first_row(), 0, BY_ROW);
-  UNROLLED for (uint m = 0; m < DOWN; ++m) {
-    const uint token = own_first_token() + m * FRAGMENT;
+void add_block(uint thread, uint staged) {
+  UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) {
     Exact exact = Exact(0);
     UNROLLED for (uint word = 0; word < 8; word += FRAGMENT_DEPTH / 4) {
       Left left;
       Right right;
-      coopMatLoad(left, token_codes, token * PITCH + staged * 8 + word, PITCH, BY_ROW);
-      coopMatLoad(right, weight_codes, own_first_row() * PITCH + staged * 8 + word, PITCH, BY_COLUMN);
+      coopMatLoad(left, words, (ROWS + own_token(f)) * CODES_PITCH + staged * 8 + word, CODES_PITCH, BY_ROW);
+      coopMatLoad(right, words, own_row(f) * CODES_PITCH + staged * 8 + word, CODES_PITCH, BY_COLUMN);
       exact = coopMatMulAdd(left, right, exact);
     }
     const Sums products = Sums(exact);
-    Sums steps;
-    Sums code_sums;
-    coopMatLoad(steps, token_factors, staged * 3 * TOKENS + token, 0, BY_COLUMN);
-    coopMatLoad(code_sums, token_factors, (staged * 3 + 1) * TOKENS + token, 0, BY_COLUMN);
+    Sums scales, biases, steps, code_sums;
+    coopMatLoad(scales, weight_factors, staged / SHARING * 2 * ROWS + own_row(f), 0, BY_ROW);
+    coopMatLoad(biases, weight_factors, (staged / SHARING * 2 + 1) * ROWS + own_row(f), 0, BY_ROW);
+    coopMatLoad(steps, token_factors, staged * FACTORS_PITCH + own_token(f), 0, BY_COLUMN);
+    coopMatLoad(code_sums, token_factors, staged * FACTORS_PITCH + TOKENS + own_token(f), 0, BY_COLUMN);
     UNROLLED for (uint i = 0; i < products.length(); ++i) {
-      precise float sum = fma(biases[i], code_sums[i], run_sums[m][i]);
+      precise float sum = fma(biases[i], code_sums[i], run_sums[f][i]);
       sum = fma(scales[i], steps[i] * products[i], sum);
-      run_sums[m][i] = sum;
+      run_sums[f][i] = sum;
     }
   }
+  if (!NORMED) return;
+  precise float sum = run_squares + token_factors[staged * FACTORS_PITCH + 2 * TOKENS + thread % TOKENS];
+  run_squares = sum;
+}
+
+void carry(inout float from, inout float to) {
+  precise float sum = to + from;
+  to = sum;
+  from = 0;
 }
 
 void carry(inout Sums from, inout Sums to) {
@@ -108,63 +149,50 @@ void carry(inout Sums from, inout Sums to) {
   from = Sums(0);
 }
 
-vec4 total(uint token, uint tile, uint quad) {
-  const uint at = token * TOTALS_PITCH + tile * 32 + quad * 4;
-  precise vec4 sum = vec4(totals[at], totals[at + 1], totals[at + 2], totals[at + 3]) * token_scales[token];
-  return sum;
+void end_run(uint done) {
+  if (BUNDLE == 1 || ONE_BUNDLE) {
+    UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) carry(run_sums[f], sums[f]);
+    carry(run_squares, squares);
+    return;
+  }
+  UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) carry(run_sums[f], bundle_sums[f]);
+  carry(run_squares, bundle_squares);
+  if (done % BUNDLE_BLOCKS != 0) return;
+  UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) carry(bundle_sums[f], sums[f]);
+  carry(bundle_squares, squares);
 }
 
-void finish(uint item, uint rows) {
-  const uint token = item / 8 / OUTPUT_TILES;
-  const uint m = item / 8 % OUTPUT_TILES;
-  const uint row = gl_WorkGroupID.x * TOKENS + token;
-  const uint tile = gl_WorkGroupID.y * OUTPUT_TILES + m;
-  if (row >= rows || tile >= tiles) return;
-  const uint quad = (first_tile + tile) * 8 + item % 8;
-  precise vec4 value = total(token, m, item % 8) + (bias != 0 ? load_quad(bias, quad) : vec4(0));
-  if (PAIRING == GATED) value = gated(total(token, 1, item % 8), value);
-  value += residual != 0 ? load_quad(row_address(residual, residual_stride, row), quad) : vec4(0);
-  write_result(result, row, quad, value);
-}
+vec4 total(uint quad) { return uintBitsToFloat(uvec4(words[quad * 4], words[quad * 4 + 1], words[quad * 4 + 2], words[quad * 4 + 3])); }
 
 void main() {
+  const uint thread = thread_index();
   const uint rows = In4(row_count).value;
   if (gl_WorkGroupID.x * TOKENS >= rows) return;
-  const uint thread = thread_index();
-  UNROLLED for (uint m = 0; m < DOWN; ++m) run_sums[m] = bundle_sums[m] = sums[m] = Sums(0);
-  precise float run_squares = 0;
-  precise float squares = 0;
-
+  const bool second = thread % ROWS >= 32;
+  own_tile = row_address(second && PAIRING == GATED ? gate_weights : weights, TILE_BYTES,
+                         min(gl_WorkGroupID.y * OUTPUT_TILES + (second ? OUTPUT_TILES - 1 : 0), tiles - 1));
   fetch(thread, 0);
-  [[dont_unroll]] for (uint first_block = 0; first_block < BLOCKS; first_block += STEP) {
-    stash(thread);
+  UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) run_sums[f] = bundle_sums[f] = sums[f] = Sums(0);
+  run_squares = bundle_squares = squares = 0;
+
+  [[dont_unroll]] for (uint first_block = 0; first_block < opaque(OWN_BLOCKS); first_block += STEP) {
+    stage(thread, first_block);
+    if (first_block + STEP < OWN_BLOCKS) fetch(thread, first_block + STEP);
     barrier();
-    fetch(thread, first_block + STEP);
-    UNROLLED for (uint staged = 0; staged < STEP; ++staged) {
-      const uint done = first_block + staged + 1;
-      if (BLOCKS % STEP == 0 || done <= BLOCKS) {
-        add_block(staged);
-        if (NORMED) run_squares += token_factors[(staged * 3 + 2) * TOKENS + thread % TOKENS];
-      }
-      if ((RUN % STEP != 0 || staged == STEP - 1) && done % RUN == 0) {
-        squares += run_squares;
-        run_squares = 0;
-        UNROLLED for (uint m = 0; m < DOWN; ++m) {
-          carry(run_sums[m], bundle_sums[m]);
-          if (done % (RUN * BUNDLE) == 0) carry(bundle_sums[m], sums[m]);
-        }
-      }
+    UNROLLED for (uint i = 1; i <= STEP; ++i) {
+      add_block(thread, i - 1);
+      const bool may_end = RUN % STEP != 0 || i == STEP;
+      if (STEP % RUN == 0 ? i % RUN == 0 : may_end && (first_block + i) % RUN == 0) end_run(first_block + i);
     }
     barrier();
   }
 
-  squares += run_squares;
-  if (thread < TOKENS) token_scales[thread] = NORMED ? inverse_rms(squares, COLUMNS, epsilon) : 1;
-  UNROLLED for (uint m = 0; m < DOWN; ++m) {
-    carry(run_sums[m], bundle_sums[m]);
-    carry(bundle_sums[m], sums[m]);
-    coopMatStore(sums[m], totals, (own_first_token() + m * FRAGMENT) * TOTALS_PITCH + own_first_row(), TOTALS_PITCH, BY_ROW);
-  }
+  UNROLLED for (uint f = 0; f < FRAGMENTS; ++f) coopMatStore(sums[f], words, own_token(f) * TOTALS_PITCH + own_row(f), TOTALS_PITCH, BY_ROW);
+  if (thread < TOKENS) words[thread * TOTALS_PITCH + SQUARES_QUAD * 4] = floatBitsToUint(squares);
   barrier();
-  for (uint item = thread; item < TOKENS * OUTPUT_TILES * 8; item += THREADS) finish(item, rows);
+  if (ONE_BUNDLE) {
+    for (uint quad = thread; quad < TOKENS * TOTALS_QUADS; quad += THREADS) store_quad(totals_of(gl_WorkGroupID.z), quad, total(quad));
+  } else {
+    for (uint item = thread; item < FINISHED_QUADS; item += THREADS) finish(item, rows);
+  }
 }

@@ -22,22 +22,28 @@ struct Block {
   uvec2 scales;
 };
 
+#ifdef FENCES_WEIGHTS
+#define Stored(bytes) Fenced##bytes
+#else
+#define Stored(bytes) In##bytes
+#endif
+
 Block load_block(Address tile, uint row, uint block) {
   Block result;
   const Address codes = tile + block * BLOCK_BYTES;
   const Address mine = codes + row * 16;
-  UNROLLED for (uint i = 0; i < BITS / 4; ++i) result.words[i] = In16(mine + i * 512).value;
-  if ((BITS & 2) != 0) result.words[1].xy = In8(codes + ((BITS & 4) * 128 + row * 8)).value;
-  if ((BITS & 1) != 0) result.words[1].z = In4(codes + ((BITS & 6) * 128 + row * 4)).value;
+  UNROLLED for (uint i = 0; i < BITS / 4; ++i) result.words[i] = Stored(16)(mine + i * 512).value;
+  if ((BITS & 2) != 0) result.words[1].xy = Stored(8)(codes + ((BITS & 4) * 128 + row * 8)).value;
+  if ((BITS & 1) != 0) result.words[1].z = Stored(4)(codes + ((BITS & 6) * 128 + row * 4)).value;
 
   const Address scales = tile + BLOCKS * BLOCK_BYTES;
   const uint group = block * 32 / GROUP;
   if (ENCODING == AFFINE && FLOAT_TYPE == F32) {
-    result.scales = In8(scales + (group * 256 + row * 8)).value;
+    result.scales = Stored(8)(scales + (group * 256 + row * 8)).value;
   } else if (ENCODING == AFFINE) {
-    result.scales.x = In4(scales + (group * 128 + row * 4)).value;
+    result.scales.x = Stored(4)(scales + (group * 128 + row * 4)).value;
   } else if (ENCODING != PLAIN) {
-    result.scales.x = In4(scales + (group / 4 * 128 + row * 4)).value >> (group % 4 * 8);
+    result.scales.x = Stored(4)(scales + (group / 4 * 128 + row * 4)).value >> (group % 4 * 8);
   }
   return result;
 }
