@@ -97,7 +97,9 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
   // A crew has a thread for each token's norm, and the workgroup an octet for each token's tile.
   const int fewest_threads =
       std::max({crews * std::max(product.tokens, 8), product.tokens * tiles * 8, abilities.subgroup});
-  const int shared_rows = std::min({tuning.shared_rows, product.tokens, 64 / matrix.format.bits});
+  const bool is_plain = matrix.format.encoding == Encoding::plain;
+  const int shared_rows =
+      std::min({tuning.shared_rows, crowded && is_plain ? 4 : product.tokens / 4, 64 / matrix.format.bits});
   product.thread_rows = std::max<int>(
       std::bit_floor<unsigned>(std::min(shared_rows / tiles, crews * kTileRows / fewest_threads)), 1);
   product.threads = crews * kTileRows / product.thread_rows;
@@ -107,16 +109,16 @@ DecodeProduct schedule_decode_product(const ProductShape& shape, int rows, const
     product.threads /= 2;
   }
   const int block_bytes = tiles * matrix.format.bits * 4;
-  // The largest workgroups leave each thread few registers. Those of a gated product for experts or for
-  // several tokens all run at once only if they take few.
+  // The largest workgroups leave each thread few registers. Those of a gated product for experts all
+  // run at once only if they take few.
   int bytes_in_flight =
       product.threads > 512 ? std::min(tuning.bytes_in_flight, 128) : tuning.bytes_in_flight;
-  if (shape.gated && (shape.chosen > 0 || product.tokens > 1)) bytes_in_flight /= 2;
+  if (shape.gated && shape.chosen > 0) bytes_in_flight /= 2;
   product.batch =
       largest_divisor(ceil_div(block_count(matrix), product.segments),
                       std::min(bytes_in_flight / block_bytes / std::max(product.tokens / 2, 1), 4 / tiles));
   // With several tokens, it pays only if other workgroups run while one waits.
-  product.fenced = product.tokens == 1 || product.segments <= 8;
+  product.fenced = product.tokens == 1 || (!crowded && product.segments <= 8);
   return product;
 }
 

@@ -21,7 +21,7 @@ struct Tuning {
   int most_bundles = 8;         // sum: groups of runs, where there are more than eight
   int wanted_subgroups = 4096;  // sum: 32-thread groups that a decode product aims for
   int decode_tokens = 8;        // rows that share one reading of the weights
-  int shared_rows = 2;          // of the matrix, that share one reading of such rows
+  int shared_rows = 4;          // of the matrix at most, that share one reading of such rows
   int wanted_groups = 128;      // below so many workgroups, a decode product cuts its tiles into parts
   int matrix_rows = 16;         // from this many, integer products move to the matrix units
   int matrix_threads = 256;     // of a workgroup there, for 64 rows
