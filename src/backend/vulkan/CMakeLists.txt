@@ -4,9 +4,9 @@ find_program(GLSLC glslc REQUIRED)
 # Each shader is compiled for GPUs and for software drivers, into lists of SPIR-V words. shader_cases.inc
 # gathers them as the cases of the switch in shader_code.cpp.
 set(shaders add_bundles add_spans append_kv attention_decode attention_merge attention_prefill attention_uncut
-  convolution delta_chunks delta_prepare delta_steps draw elementwise embed export_feature fetch_pass group_routes layer_norm
-  linear_decode linear_decode_matrix linear_gating linear_prefill mix_experts normalize prefill_operand read_memory
-  route sample_chunks sample_token softmax)
+  convolution delta_chunks delta_prepare delta_steps draw elementwise embed export_feature fetch_pass group_routes
+  layer_norm linear_decode linear_decode_matrix linear_gating linear_prefill mix_experts normalize prefill_operand
+  read_memory route sample_chunks sample_token softmax)
 foreach(shader IN LISTS shaders)
   string(APPEND cases "case Shader::${shader}: {\n")
   foreach(software 0 1)

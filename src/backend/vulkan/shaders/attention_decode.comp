@@ -23,8 +23,8 @@ const uint PART_PAGES = (PART_KEYS + PAGE_TOKENS - 1) / PAGE_TOKENS;
 const uint QUADS = HEADS * HEAD_QUADS;
 const uint APPENDERS = THREADS / HEAD_QUADS;  // keys that are written at once
 const uint JOINED_PARTS = SUBGROUP % (2 * HEAD_QUADS) == 0 ? 2 : 1;  // that a subgroup adds up by itself
-const uint SCORES = KEY_PARTS * HEADS * SPLIT;
-const uint PART_SUMS = VALUE_PARTS / JOINED_PARTS * QUADS * 4;
+const uint SCORE_SUMS = KEY_PARTS * HEADS * SPLIT;
+const uint VALUE_SUMS = VALUE_PARTS / JOINED_PARTS * QUADS * 4;
 const bool LATE_VALUES = HEAD_SIZE > 256;  // registers cannot hold them beside the keys
 
 layout(buffer_reference, buffer_reference_align = 16, std430) restrict readonly buffer Split {
@@ -47,9 +47,8 @@ shared vec4 queries[QUADS];
 shared vec4 weights[HEADS * SPLIT / 4];
 shared float largest_scores[HEADS];
 shared float weight_totals[HEADS * 4];
-// First the scores, then the parts' sums. They share their memory so that two workgroups fit beside each other.
-shared float scores[SCORES > PART_SUMS ? SCORES : PART_SUMS];
-#define part_sums scores
+// First of the scores, then of the values. One array serves both, so that two workgroups fit beside each other.
+shared float part_sums[SCORE_SUMS > VALUE_SUMS ? SCORE_SUMS : VALUE_SUMS];
 
 #include "decode_quantized.glsl"
 
@@ -65,7 +64,7 @@ void score_keys(uint thread, uint first_head, uvec4 keys[KEY_CHUNKS]) {
       sums[h] = add_products(queries[at + 1], high, add_products(queries[at], low, sums[h]));
     }
   }
-  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) scores[(part * HEADS + first_head + h) * SPLIT + thread % SPLIT] = sums[h];
+  UNROLLED for (uint h = 0; h < SOME_HEADS; ++h) part_sums[(part * HEADS + first_head + h) * SPLIT + thread % SPLIT] = sums[h];
 }
 
 // `view` is the first of the split's keys that the row sees, and how many it sees from there.
@@ -73,7 +72,7 @@ vec4 score_quad(uint head, uint quad, uvec2 view) {
   precise vec4 sum = vec4(0);
   UNROLLED for (uint part = 0; part < KEY_PARTS; ++part) {
     const uint at = (part * HEADS + head) * SPLIT + quad * 4;
-    sum += vec4(scores[at], scores[at + 1], scores[at + 2], scores[at + 3]);
+    sum += vec4(part_sums[at], part_sums[at + 1], part_sums[at + 2], part_sums[at + 3]);
   }
   return mix(vec4(LOWEST), sum, lessThan(quad * 4 + uvec4(0, 1, 2, 3) - view.x, view.yyyy));
 }

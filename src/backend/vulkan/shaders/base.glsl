@@ -36,7 +36,7 @@ layout(buffer_reference, buffer_reference_align = 16) restrict writeonly buffer 
 layout(buffer_reference, buffer_reference_align = 8) restrict writeonly buffer Out8 { uvec2 value; };
 layout(buffer_reference, buffer_reference_align = 4) restrict writeonly buffer Out4 { uint value; };
 
-// Loads through these stay on their side of a barrier. Compilers move the others down to their first use.
+// Accesses through these stay on their side of a barrier. Compilers move other loads down to their first use.
 layout(buffer_reference, buffer_reference_align = 16) nonprivate buffer Fenced16 { uvec4 value; };
 layout(buffer_reference, buffer_reference_align = 8) nonprivate buffer Fenced8 { uvec2 value; };
 layout(buffer_reference, buffer_reference_align = 4) nonprivate buffer Fenced4 { uint value; };

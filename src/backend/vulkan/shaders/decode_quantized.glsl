@@ -65,7 +65,7 @@ void score_key_groups(uint thread, uvec2 view) {
       value_scales[group * SCALES_PITCH + key] = key - view.x < view.y ? unpackHalf2x16(key_groups[i].scales).y : 0;
     }
   }
-  UNROLLED for (uint h = 0; h < HEADS; ++h) scores[(thread / SPLIT * HEADS + h) * SPLIT + key] = sums[h];
+  UNROLLED for (uint h = 0; h < HEADS; ++h) part_sums[(thread / SPLIT * HEADS + h) * SPLIT + key] = sums[h];
 }
 
 // Of key `i` of the part.
