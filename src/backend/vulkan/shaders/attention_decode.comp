@@ -212,5 +212,6 @@ void attend(uint thread, uint id) {
 
 void main() {
   const uint count = In4(splits - 16).value;
-  for (uint id = gl_WorkGroupID.y; id < count; id += gl_NumWorkGroups.y) attend(thread_index(), id);
+  // With thread_index(), NVIDIA's compiler makes this kernel slower for many rows.
+  for (uint id = gl_WorkGroupID.y; id < count; id += gl_NumWorkGroups.y) attend(gl_SubgroupID * SUBGROUP + gl_SubgroupInvocationID, id);
 }
