@@ -88,9 +88,11 @@ TEST_F(VulkanLimits, ShortSubmissionsCutStepsWithoutChangingABit) {
 }
 
 TEST_F(VulkanLimits, RowsThatShareTheirOperandOrTheirAppendsChangeNoBit) {
-  const Script drafts{
-      .sequences = script.sequences,
-      .steps = {{{0, Role::generated, 0, 2}}, {{0, Role::generated, 2, 4}}, {{0, Role::generated, 6, 13}}}};
+  const Script drafts{.sequences = script.sequences,
+                      .steps = {{{0, Role::generated, 0, 2}},
+                                {{0, Role::generated, 2, 4}},
+                                {{0, Role::generated, 6, 13}},
+                                {{0, Role::generated, 19, 7}}}};
   Settings settings = test_settings();
   for (const graph::Graph& model : {graph, small_decoder(kAffine4)}) {
     const Transcript expected = play(*usual, model, drafts);

@@ -98,7 +98,7 @@ struct ScratchSizer {
   void operator()(const auto& /*op*/) {}
 
   void fit_operands(const Matrix& matrix) {
-    const int64_t rows = std::max(decode_product_rows(), limits.records[kOutputs]);
+    const int64_t rows = operand_rows();
     for (int slot = 0; slot < kOperandSlots; ++slot)
       widen(bytes(kOperands + slot),
             rows * operand_row_bytes(decode_operand(matrix, abilities), matrix.columns));
@@ -106,11 +106,9 @@ struct ScratchSizer {
   }
 
   void fit_bundle_totals(const ProductShape& shape) {
-    for (const int most : {limits.decode_rows, limits.uncut_rows, limits.records[kOutputs]}) {
-      for (const int rows : buckets(Family::decode, most)) {
-        const DecodeProduct product = schedule_decode_product(shape, rows, abilities, tuning);
-        widen(bytes(kBundleTotals), bundle_totals_bytes(product, rows, tile_count(shape.matrix)));
-      }
+    for (const int rows : buckets(Family::decode, operand_rows())) {
+      const DecodeProduct product = schedule_decode_product(shape, rows, abilities, tuning);
+      widen(bytes(kBundleTotals), bundle_totals_bytes(product, rows, tile_count(shape.matrix)));
     }
   }
 
@@ -121,6 +119,7 @@ struct ScratchSizer {
   }
 
   int decode_product_rows() const { return std::max(limits.decode_rows, limits.uncut_rows); }
+  int operand_rows() const { return std::max(decode_product_rows(), limits.records[kOutputs]); }
   int64_t& bytes(int area) { return layout.scratch_bytes[area]; }
 
   const graph::Graph& graph;

@@ -34,7 +34,7 @@ DecodeProduct cut_into_runs(const Matrix& matrix, int64_t token_tiles, const Abi
   const auto wanted = std::min<int64_t>({tuning.wanted_subgroups / token_tiles, tuning.most_segments,
                                          abilities.most_threads / kTileRows, block_count(matrix)});
   const int segments = std::max<int>(std::bit_floor<unsigned>(wanted), 4);
-  return {.segments = segments, .bundle = segments <= 8 ? 1 : std::max(segments / tuning.most_bundles, 1)};
+  return {.segments = segments, .bundle = std::max(segments / tuning.most_bundles, 1)};
 }
 
 // Nothing, unless each subgroup gets a fragment.
@@ -47,7 +47,7 @@ std::optional<DecodeProduct> on_matrix_units(DecodeProduct product, const Produc
   }
   product.on_matrix_units = true;
   product.tokens = std::min(rows, 64);
-  product.threads = product.tokens == 64 ? tuning.matrix_threads : 128;
+  product.threads = product.tokens == 64 ? 256 : 128;
   product.batch = kMatrixStepBlocks * 2 * kTileRows / product.threads;
   product.pairing = shape.gated ? Pairing::gated : Pairing::next_tile;
   const int subgroups = product.threads / abilities.subgroup;

@@ -28,7 +28,6 @@ constexpr Knob kKnobs[] = {
     {"shared_rows", &Tuning::shared_rows, 1, 8},
     {"appending_rows", &Tuning::appending_rows, 1, 64},
     {"matrix_rows", &Tuning::matrix_rows, 16, 512},
-    {"matrix_threads", &Tuning::matrix_threads, 128, 256},
     {"matrix_groups", &Tuning::matrix_groups, 1, 4096},
     {"wanted_groups", &Tuning::wanted_groups, 1, 4096},
     {"bytes_in_flight", &Tuning::bytes_in_flight, 16, 512},

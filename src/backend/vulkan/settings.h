@@ -18,13 +18,12 @@ std::string_view name_of(Tier tier);
 // Choices that a benchmark may sweep. Those marked "sum" change the last bits of results.
 struct Tuning {
   int most_segments = 32;       // sum: runs that a decode product's columns are cut into
-  int most_bundles = 8;         // sum: groups of runs, where there are more than eight
+  int most_bundles = 8;         // sum: groups of runs
   int wanted_subgroups = 4096;  // sum: 32-thread groups that a decode product aims for
   int decode_tokens = 8;        // rows that share one reading of the weights
   int shared_rows = 4;          // of the matrix at most, that share one reading of such rows
   int wanted_groups = 128;      // below so many workgroups, a decode product cuts its tiles into parts
   int matrix_rows = 16;         // from this many, integer products move to the matrix units
-  int matrix_threads = 256;     // of a workgroup there, for 64 rows
   int matrix_groups = 256;      // below so many, each workgroup there takes only one bundle
   int bytes_in_flight = 128;    // of weights, for each thread of a decode product
   int tile_tokens = 128;        // of a prefill product's workgroup
